@@ -1,0 +1,3 @@
+//! The data port's wire format.
+
+#![no_std]
