@@ -20,6 +20,8 @@ const UDP_LEN: usize = 8;
 const MIN_FRAME: usize = 60;
 const TYPE_IPV4: u16 = 0x0800;
 const TYPE_ARP: u16 = 0x0806;
+const DHCP_CLIENT_PORT: u16 = 68;
+const ICMP: u8 = 1;
 const TCP: u8 = 6;
 const UDP: u8 = 17;
 
@@ -39,9 +41,9 @@ pub enum Parsed<'a> {
     Udp(Datagram<'a>),
     /// A TCP segment for this address, with a sound checksum. The payload is the whole IP packet.
     Tcp(Datagram<'a>),
-    /// ARP, ICMP or a broadcast: the slow path's business.
+    /// ARP, ICMP or DHCP: the slow path's business.
     Other,
-    /// A protocol that is not served.
+    /// Another machine's packet, or a protocol that is not served.
     Ignored,
     /// A bad length, header or checksum, or a fragment.
     Malformed,
@@ -79,10 +81,15 @@ fn parse_ipv4<'a>(
     }
     let from = Ipv4Addr::new(ip[12], ip[13], ip[14], ip[15]);
     let to = Ipv4Addr::new(ip[16], ip[17], ip[18], ip[19]);
-    if to != local || local.is_unspecified() || !matches!(ip[9], UDP | TCP) {
-        return Some(Parsed::Other);
+    let mine = to == local && !local.is_unspecified();
+    if !matches!(ip[9], UDP | TCP) {
+        return Some(if mine && ip[9] == ICMP { Parsed::Other } else { Parsed::Ignored });
     }
     let ports = body.first_chunk::<UDP_LEN>()?;
+    let dhcp = ip[9] == UDP && be16(ports, 2) == DHCP_CLIENT_PORT;
+    if !mine && !dhcp {
+        return Some(Parsed::Ignored);
+    }
     // An answer to a group address would reach machines that never asked.
     if ethernet[6] & 1 != 0 || from.is_multicast() || from.is_broadcast() || be16(ports, 0) == 0 {
         return None;
@@ -99,7 +106,8 @@ fn parse_ipv4<'a>(
     }
     let body = body.get(..usize::from(be16(ports, 4)))?;
     let payload = body.get(UDP_LEN..)?;
-    (be16(ports, 6) == 0 || sound(body)).then_some(Parsed::Udp(Datagram { peer, payload }))
+    let parsed = if dhcp { Parsed::Other } else { Parsed::Udp(Datagram { peer, payload }) };
+    (be16(ports, 6) == 0 || sound(body)).then_some(parsed)
 }
 
 /// The route that sends from `local_port` to the next hop `mac`.
@@ -210,7 +218,11 @@ pub fn fuzz(bytes: &[u8]) {
         .map_or(Ipv4Addr::LOCALHOST, |ip| Ipv4Addr::from(*ip));
     for verified in [false, true] {
         let Parsed::Udp(datagram) = parse(Frame { bytes, verified }, ip) else { continue };
-        if datagram.peer.local_port() == 0 || ip.is_multicast() || ip.is_broadcast() {
+        if datagram.peer.local_port() == 0
+            || datagram.peer.addr.port() == DHCP_CLIENT_PORT
+            || ip.is_multicast()
+            || ip.is_broadcast()
+        {
             continue;
         }
         let mut frame = [0xaa; MAX_FRAME];

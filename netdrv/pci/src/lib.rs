@@ -4,6 +4,8 @@
 //! logic also runs in ordinary tests.
 #![no_std]
 
+extern crate alloc;
+
 mod config;
 mod memory;
 

@@ -36,9 +36,11 @@ impl Mmio {
 
     /// The `len` bytes at `offset`, if they lie inside the window.
     pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
+        if offset.checked_add(len)? > self.len {
+            return None;
+        }
         // SAFETY: the offset is inside the mapping.
-        (offset.checked_add(len)? <= self.len)
-            .then(|| Self { start: unsafe { self.start.add(offset) }, len })
+        Some(Self { start: unsafe { self.start.add(offset) }, len })
     }
 
     #[inline]
@@ -80,6 +82,17 @@ impl Dma {
     /// 2. Devices must reach the same bytes at `physical..physical + len`.
     pub unsafe fn new(start: NonNull<u8>, physical: u64, len: usize) -> Self {
         Self { memory: Mmio { start, len }, physical }
+    }
+
+    /// Leaked heap memory, for a test that plays the device. Its physical address is made up.
+    pub fn on_heap(len: usize) -> Self {
+        let words = alloc::vec![0u64; len.div_ceil(8)].leak();
+        Self { memory: Mmio { start: NonNull::from(words).cast(), len }, physical: 0x10_0000 }
+    }
+
+    /// The same memory as a register window.
+    pub fn into_mmio(self) -> Mmio {
+        self.memory
     }
 
     /// The address at which a device reaches byte `offset`.
