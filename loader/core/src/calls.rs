@@ -1,0 +1,233 @@
+//! The host's side of each import: check the arguments, then ask the arena or the [`Host`].
+//!
+//! Each handler takes the argument registers of the import of the same name in
+//! [`skelf_abi::imports`], and is unsafe because it follows the pointers among them.
+#![allow(unsafe_code)]
+
+use alloc::string::String;
+use core::{fmt::Write, slice};
+
+use skelf_abi::{self as abi, Bytes, Draft, Record, status};
+
+use crate::arena::{Arena, Spares};
+use crate::switch::gate;
+use crate::{Fault, Host, Keys, Lookup, Step, Stop};
+
+/// Everything that the imports of one slice can reach.
+pub(crate) struct Context<'a> {
+    pub host: &'a mut dyn Host,
+    pub arena: &'a mut Arena,
+    pub spares: &'a mut Spares,
+    pub message: &'a mut String,
+    /// What it means if the extension now suspends.
+    pub pause: Step,
+    /// Set by the import that ended the invocation.
+    pub ending: Option<Step>,
+}
+
+/// The return register, or how the invocation ends.
+type Served = Result<u64, Step>;
+
+const BAD_CALL: Step = Step::Stopped(Fault::BadCall);
+const MAX_FILE_BYTES: usize = 256;
+
+unsafe extern "C" {
+    // Only the addresses are taken. These hold no state, so they can be cut off anywhere.
+    static memcpy: u8;
+    static memmove: u8;
+    static memset: u8;
+    static memcmp: u8;
+}
+
+/// The address of the import called `name`, if an extension may have it.
+pub(crate) fn resolve(name: &str) -> Option<usize> {
+    Some(match name {
+        "memcpy" => &raw const memcpy as usize,
+        "memmove" => &raw const memmove as usize,
+        "memset" => &raw const memset as usize,
+        "memcmp" | "bcmp" => &raw const memcmp as usize,
+        "skelf_arena_alloc" => gate!(arena_alloc),
+        "skelf_arena_free" => gate!(arena_free),
+        "skelf_panic" => gate!(panic),
+        "skelf_fail" => gate!(fail),
+        "skelf_get" => gate!(get),
+        "skelf_announce" => gate!(announce),
+        "skelf_draft" => gate!(draft),
+        "skelf_put" => gate!(put),
+        "skelf_discard" => gate!(discard),
+        "skelf_set" => gate!(set),
+        "skelf_delete" => gate!(delete),
+        "skelf_resp" => gate!(resp),
+        "skelf_log" => gate!(log),
+        "skelf_now_ms" => gate!(now_ms),
+        "skelf_yield" => gate!(yield_now),
+        _ => return None,
+    })
+}
+
+impl Context<'_> {
+    /// The status of a call that is complete.
+    #[inline]
+    fn complete(&mut self) -> Served {
+        if !self.host.slice_spent() {
+            return Ok(status::READY.into());
+        }
+        if self.pause != Step::Waiting {
+            self.pause = Step::Yielded;
+        }
+        Ok(status::YIELD.into())
+    }
+
+    fn wait(&mut self) -> Served {
+        self.pause = Step::Waiting;
+        Ok(status::WAIT.into())
+    }
+}
+
+fn stopped(stop: Stop) -> Step {
+    Step::Stopped(Fault::Host(stop))
+}
+
+#[inline]
+unsafe fn bytes<'a>(start: u64, len: u64) -> &'a [u8] {
+    // SAFETY: the caller passes the two halves of a slice of the extension's.
+    unsafe { slice::from_raw_parts(start as *const u8, len as usize) }
+}
+
+#[inline]
+fn check_key(len: usize) -> Result<(), Step> {
+    if (1..=abi::MAX_KEY_BYTES).contains(&len) { Ok(()) } else { Err(BAD_CALL) }
+}
+
+#[inline]
+unsafe fn key<'a>(start: u64, len: u64) -> Result<&'a [u8], Step> {
+    check_key(len as usize)?;
+    // SAFETY: as for `bytes`.
+    Ok(unsafe { bytes(start, len) })
+}
+
+/// The valid text at the front of a slice, cut to `max` bytes.
+unsafe fn text<'a>(start: u64, len: u64, max: usize) -> &'a str {
+    // SAFETY: as for `bytes`.
+    let bytes = unsafe { bytes(start, len.min(max as u64)) };
+    bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
+}
+
+#[inline]
+unsafe fn arena_alloc(context: &mut Context, [size, align, ..]: [u64; 5]) -> Served {
+    let block = context.arena.alloc(size as usize, align as usize, context.spares);
+    block.map(|block| block as u64).map_err(Step::Stopped)
+}
+
+#[inline]
+unsafe fn arena_free(context: &mut Context, [block, size, align, ..]: [u64; 5]) -> Served {
+    // SAFETY: the extension's allocator returns only its own blocks, with their layouts.
+    unsafe { context.arena.free(block as *mut u8, size as usize, align as usize, context.spares) };
+    Ok(0)
+}
+
+unsafe fn panic(context: &mut Context, [start, len, file, file_len, line]: [u64; 5]) -> Served {
+    // SAFETY: both are slices of the extension's.
+    let (message, file) =
+        unsafe { (text(start, len, abi::MAX_TEXT_BYTES), text(file, file_len, MAX_FILE_BYTES)) };
+    let _ = write!(context.message, "{} at {file}:{}: {message}", Fault::Panic, line as u32);
+    Err(Step::Stopped(Fault::Panic))
+}
+
+unsafe fn fail(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+    // SAFETY: it is a slice of the extension's.
+    context.message.push_str(unsafe { text(start, len, abi::MAX_TEXT_BYTES) });
+    Err(Step::Failed)
+}
+
+#[inline]
+unsafe fn get(context: &mut Context, [table, start, len, found, _]: [u64; 5]) -> Served {
+    // SAFETY: it is a slice of the extension's.
+    let key = unsafe { key(start, len) }?;
+    let record = match context.host.get(table, key).map_err(stopped)? {
+        Lookup::Found { value, version, expires_at_ms } => {
+            let value = context.arena.aligned(value, context.spares).map_err(Step::Stopped)?;
+            Record { value, version, expires_at_ms }
+        }
+        Lookup::Absent => Record::ABSENT,
+        Lookup::Wait => return context.wait(),
+    };
+    // SAFETY: the extension passes room for one record.
+    unsafe { (found as *mut Record).write(record) };
+    context.complete()
+}
+
+unsafe fn announce(context: &mut Context, [table, keys, count, ..]: [u64; 5]) -> Served {
+    if count as usize > abi::MAX_MULTIGET_KEYS {
+        return Err(BAD_CALL);
+    }
+    // SAFETY: the extension passes an array of `count` keys.
+    let keys = unsafe { slice::from_raw_parts(keys as *const Bytes, count as usize) };
+    keys.iter().try_for_each(|key| check_key(key.len))?;
+    // SAFETY: each is a slice of the extension's.
+    let ready = context.host.announce(table, unsafe { Keys::new(keys) }).map_err(stopped)?;
+    if ready { Ok(status::READY.into()) } else { context.wait() }
+}
+
+unsafe fn draft(context: &mut Context, [table, start, key_len, len, draft]: [u64; 5]) -> Served {
+    if len as usize > abi::MAX_VALUE_BYTES {
+        return Err(BAD_CALL);
+    }
+    // SAFETY: it is a slice of the extension's.
+    let key = unsafe { key(start, key_len) }?;
+    let (handle, value) = context.host.alloc(table, key, len as usize).map_err(stopped)?;
+    assert_eq!(value.len(), len as usize, "the host gave a buffer of the wrong length");
+    let start = if value.is_empty() { abi::ALIGN as *mut u8 } else { value.as_mut_ptr() };
+    // SAFETY: the extension passes room for one draft.
+    unsafe { (draft as *mut Draft).write(Draft { start, handle }) };
+    Ok(0)
+}
+
+unsafe fn put(context: &mut Context, [handle, ..]: [u64; 5]) -> Served {
+    context.host.put(handle).map_err(stopped)?;
+    context.complete()
+}
+
+unsafe fn discard(context: &mut Context, [handle, ..]: [u64; 5]) -> Served {
+    context.host.discard(handle).map_err(stopped)?;
+    Ok(0)
+}
+
+unsafe fn set(context: &mut Context, [table, start, len, value, expiry]: [u64; 5]) -> Served {
+    // SAFETY: the extension passes a slice, and the address of another.
+    let (key, value) = unsafe { (key(start, len)?, *(value as *const Bytes)) };
+    if value.len > abi::MAX_VALUE_BYTES {
+        return Err(BAD_CALL);
+    }
+    // SAFETY: it is a slice of the extension's.
+    let value = unsafe { bytes(value.start as u64, value.len as u64) };
+    context.host.set(table, key, value, expiry).map_err(stopped)?;
+    context.complete()
+}
+
+unsafe fn delete(context: &mut Context, [table, start, len, ..]: [u64; 5]) -> Served {
+    // SAFETY: it is a slice of the extension's.
+    context.host.delete(table, unsafe { key(start, len) }?).map_err(stopped)?;
+    context.complete()
+}
+
+#[inline]
+unsafe fn resp(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+    // SAFETY: it is a slice of the extension's.
+    context.host.resp(unsafe { bytes(start, len) }).map_err(stopped)?;
+    Ok(0)
+}
+
+unsafe fn log(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+    // SAFETY: it is a slice of the extension's.
+    context.host.log(unsafe { text(start, len, abi::MAX_TEXT_BYTES) });
+    Ok(0)
+}
+
+unsafe fn now_ms(context: &mut Context, _: [u64; 5]) -> Served {
+    Ok(context.host.now_ms())
+}
+
+unsafe fn yield_now(context: &mut Context, _: [u64; 5]) -> Served {
+    context.complete()
+}

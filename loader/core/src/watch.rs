@@ -1,0 +1,171 @@
+//! The seam between a runner, its watchdog, and the handlers of interrupts and CPU faults.
+//!
+//! Each tick, the watchdog asks a [`Sampler`] whether the worker is still in the same slice, and if
+//! so interrupts it. The worker's handler calls [`Watch::on_interrupt`], which keeps the account.
+//! Only interrupts that the worker really took count, so a descheduled worker is charged nothing.
+//! With one core, the worker's own timer calls `on_interrupt` on every tick.
+#![allow(unsafe_code)]
+
+use core::ops::Range;
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use crate::{CpuFault, Fault, switch};
+
+/// The faults that a handler can raise. `Watch::stop` holds a position here, plus one.
+const RAISED: [Fault; 6] = [
+    Fault::Overrun,
+    Fault::StackOverflow,
+    Fault::Cpu(CpuFault::Memory),
+    Fault::Cpu(CpuFault::Instruction),
+    Fault::Cpu(CpuFault::Arithmetic),
+    Fault::Cpu(CpuFault::Breakpoint),
+];
+
+/// The interrupted registers that a handler passes in, and writes back before it returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registers {
+    /// The instruction pointer.
+    pub rip: u64,
+    /// The stack pointer.
+    pub rsp: u64,
+}
+
+/// One runner's state, as its watchdog and its handlers see it.
+///
+/// Only the worker writes it, from its own code or from a handler, so no access needs ordering.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub struct Watch {
+    /// Where the worker's own stack was when it entered the extension.
+    pub(crate) host_rsp: AtomicUsize,
+    /// The `Context` of the running slice.
+    pub(crate) context: AtomicUsize,
+    /// Not zero once the slice must end. Checked on the way back from every host call.
+    pub(crate) stop: AtomicU32,
+    budget_us: AtomicU32,
+    /// Counts entries and exits, so it is odd during a slice.
+    slice: AtomicU64,
+    /// Free for the platform, to note which thread the runner is on.
+    pub owner: AtomicUsize,
+    stack: Range<usize>,
+    charged_slice: AtomicU64,
+    charged_us: AtomicU32,
+}
+
+impl Watch {
+    pub(crate) fn new(stack: Range<usize>) -> Self {
+        Self { stack, ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn begin(&self, budget_us: u32) {
+        self.stop.store(0, Relaxed);
+        self.budget_us.store(budget_us, Relaxed);
+        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn end(&self) {
+        self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// Ends the slice when the current host call returns. The call itself records why.
+    pub(crate) fn stop_after_call(&self) {
+        self.stop.store(u32::MAX, Relaxed);
+    }
+
+    /// The fault that a handler raised in the last slice.
+    pub(crate) fn raised(&self) -> Option<Fault> {
+        RAISED.get((self.stop.load(Relaxed) as usize).checked_sub(1)?).copied()
+    }
+
+    /// A number that changes whenever a slice begins or ends, and is odd during one.
+    pub fn slice(&self) -> u64 {
+        self.slice.load(Relaxed)
+    }
+
+    /// Charges the running slice `ran_us`, the time that the worker really ran since its last
+    /// interrupt, and stops it if that passes its budget. A slice's first interrupt is free.
+    ///
+    /// Extension code is left at once, by changing `registers`. Store code finishes its call first.
+    /// This takes no lock and allocates nothing.
+    ///
+    /// # Safety
+    ///
+    /// Call it from a handler on the runner's own core or thread, on a stack of the handler's own,
+    /// with the interrupted registers, and resume with `registers` as it leaves them.
+    pub unsafe fn on_interrupt(&self, registers: &mut Registers, ran_us: u32) {
+        let slice = self.slice();
+        if slice.is_multiple_of(2) {
+            return;
+        }
+        if self.charged_slice.swap(slice, Relaxed) != slice {
+            self.charged_us.store(0, Relaxed);
+            return;
+        }
+        let charged_us = self.charged_us.load(Relaxed).saturating_add(ran_us);
+        self.charged_us.store(charged_us, Relaxed);
+        if charged_us >= self.budget_us.load(Relaxed) {
+            self.raise(Fault::Overrun);
+            if self.in_extension(registers) {
+                self.leave(registers);
+            }
+        }
+    }
+
+    /// Ends the slice if extension code caused this CPU fault, and says whether it did. `address`
+    /// is the one that a memory access failed on, or 0.
+    ///
+    /// # Safety
+    ///
+    /// As for [`on_interrupt`](Self::on_interrupt).
+    pub unsafe fn on_fault(&self, registers: &mut Registers, kind: CpuFault, address: u64) -> bool {
+        if self.slice().is_multiple_of(2) || !self.in_extension(registers) {
+            return false;
+        }
+        // The guard is the only part of the stack that can fault on a read or a write.
+        let guard = self.stack.start..self.stack.start + switch::GUARD_BYTES;
+        let overflowed = kind == CpuFault::Memory && guard.contains(&(address as usize));
+        self.raise(if overflowed { Fault::StackOverflow } else { Fault::Cpu(kind) });
+        self.leave(registers);
+        true
+    }
+
+    /// Store calls run on the worker's stack, so the stack pointer tells whose code is running.
+    fn in_extension(&self, registers: &Registers) -> bool {
+        self.stack.contains(&(registers.rsp as usize))
+    }
+
+    fn raise(&self, fault: Fault) {
+        let position = RAISED.iter().position(|raised| *raised == fault).unwrap_or(0);
+        self.stop.store(position as u32 + 1, Relaxed);
+    }
+
+    fn leave(&self, registers: &mut Registers) {
+        registers.rsp = self.host_rsp.load(Relaxed) as u64;
+        registers.rip = switch::abandon as *const () as u64;
+    }
+}
+
+/// A watchdog's memory of one runner.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sampler {
+    slice: u64,
+    idle: bool,
+}
+
+impl Sampler {
+    /// Call once a tick. True if the worker should be interrupted: it is in the same slice as it
+    /// was at the last tick.
+    pub fn sample(&mut self, watch: &Watch) -> bool {
+        let slice = watch.slice();
+        let unchanged = core::mem::replace(&mut self.slice, slice) == slice;
+        self.idle = unchanged && slice.is_multiple_of(2);
+        unchanged && !self.idle
+    }
+
+    /// Whether no extension ran between the last two samples.
+    pub fn idle(&self) -> bool {
+        self.idle
+    }
+}
