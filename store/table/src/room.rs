@@ -1,0 +1,174 @@
+//! Making room in a full heap: reclaiming, compacting and evicting.
+//!
+//! Eviction is a clock over the index. A get warms its slot, up to three steps; the hand cools each
+//! slot that it passes and drops the cold ones, sparing the newest records. It ignores sizes, and
+//! compaction then moves pages to the size that needs them.
+
+use crate::Error;
+use crate::bucket::{BUCKETS, Entry};
+use crate::memory::PAGE;
+use crate::record::{BACK, LEAD, RETIRED, Record, set_marks};
+use crate::writer::Writer;
+
+/// Rounds of work for one request, beside one more for each page that it wants.
+const BASE_ROUNDS: u64 = 64;
+/// Retired things freed in one round.
+pub(crate) const FREE_BATCH: usize = 256;
+/// Buckets that the hand passes in one round, at most. After half of them it spares no record.
+const HAND_BUCKETS: u64 = 512;
+/// Segments searched for dead records for one request.
+const SWEEP_SEGMENTS: u32 = 8;
+/// A cache keeps this share of its quota free, so that writes seldom wait for readers.
+const HEADROOM_DIVISOR: u64 = 64;
+const MAX_HEADROOM_BYTES: u64 = 4 << 20;
+/// Eviction spares this share of the records, the newest.
+const YOUNG_DIVISOR: u64 = 16;
+
+impl Writer<'_> {
+    /// A block for a draft.
+    pub fn allocate(&mut self, bytes: u64) -> Result<u64, Error> {
+        let heap = self.heap;
+        self.with_room(bytes, |writer| {
+            if heap.budget.is_exceeded() {
+                return Err(Error::TenantFull);
+            }
+            writer.state.slabs.allocate(&heap.budget, bytes)
+        })
+        .or_else(|error| match heap.budget.is_exceeded() {
+            true => Err(error),
+            false => self.state.slabs.borrow(bytes).ok_or(error),
+        })
+    }
+
+    /// Repeats `attempt`, which wants about `bytes`, for as long as room can be made for it.
+    #[inline]
+    pub fn with_room<T>(
+        &mut self,
+        bytes: u64,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (mut rounds, mut sweeps) =
+            (BASE_ROUNDS + bytes.min(1 << 24) / PAGE * 4, SWEEP_SEGMENTS);
+        loop {
+            match attempt(self) {
+                Err(full @ (Error::TenantFull | Error::MachineFull)) => {
+                    self.make_room(bytes, full, &mut sweeps)?
+                }
+                result => return result,
+            }
+            rounds -= 1;
+            if rounds == 0 {
+                return Err(Error::Busy);
+            }
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, bytes: u64, full: Error, sweeps: &mut u32) -> Result<(), Error> {
+        let budget = &self.heap.budget;
+        let overhead = self.state.index.bytes() + 2 * PAGE;
+        if bytes > PAGE
+            && bytes.saturating_add(overhead) > budget.quota.load().min(budget.pool.total_bytes())
+        {
+            // Evicting everything would not help.
+            return Err(full);
+        }
+        if self.reclaim(FREE_BATCH) {
+            return Ok(());
+        }
+        if self.state.limbo.bytes() >= bytes {
+            return Err(Error::Busy);
+        }
+        if *sweeps > 0 && self.sweep_is_due() {
+            // A segment that yields something does not count.
+            *sweeps -= u32::from(self.sweep_segment() == 0);
+            return Ok(());
+        }
+        let made = self.compact() || self.heap.evicts() && self.evict(bytes.max(PAGE));
+        if made { Ok(()) } else { Err(full) }
+    }
+
+    /// Has a cache evict ahead of need. Says whether it did anything.
+    #[inline]
+    pub fn keep_headroom(&mut self) -> bool {
+        self.heap.evicts() && self.restore_headroom()
+    }
+
+    fn restore_headroom(&mut self) -> bool {
+        let (quota, used) = (self.heap.budget.quota.load(), self.heap.budget.used.load());
+        let headroom = (quota / HEADROOM_DIVISOR).min(MAX_HEADROOM_BYTES);
+        let settled = used.saturating_sub(self.state.limbo.bytes());
+        if settled.saturating_sub(self.state.slabs.free_bytes) + headroom > quota {
+            if self.sweep_is_due() && self.sweep_segment() > 0 {
+                return true;
+            }
+            return self.evict(PAGE / 2);
+        }
+        settled + headroom / 4 > quota && self.compact()
+    }
+
+    /// Moves the hand until about `bytes` are dropped. Says whether there was anything to try.
+    fn evict(&mut self, bytes: u64) -> bool {
+        let (memory, directory) = (self.heap.memory, self.heap.directory());
+        let any = self.state.records > 0;
+        let young_from = self.state.version.saturating_sub(self.state.records / YOUNG_DIVISOR);
+        let (mut dropped, mut buckets) = (0, 0);
+        while dropped < bytes && buckets < HAND_BUCKETS && self.state.records > 0 {
+            // The hand takes one bucket from each segment in turn, which keeps their loads even.
+            let index = self.state.hand % directory.len();
+            let bucket = self.state.hand / directory.len() % BUCKETS;
+            self.state.hand += directory.span(memory, index).end - index;
+            buckets += 1;
+            let segment = directory.get(memory, index);
+            segment
+                .bucket_entries(memory, bucket)
+                .for_each(|entry| memory.prefetch(entry.slot.record()));
+            for entry in segment.bucket_entries(memory, bucket) {
+                if let Some(cooler) = entry.slot.cooler() {
+                    entry.set(memory, cooler);
+                    continue;
+                }
+                let record = self.record(entry);
+                if (record.version() <= young_from || buckets > HAND_BUCKETS / 2) && dropped < bytes
+                {
+                    dropped += record.layout.block_bytes();
+                    self.state.evicted += 1;
+                    self.stamped(|writer| writer.remove(writer.heap.hash_of(record), entry));
+                }
+            }
+        }
+        any
+    }
+
+    /// Moves every record out of one slab, so that its pages go back to the pool.
+    pub fn compact(&mut self) -> bool {
+        let Some((page, offsets)) = self.state.slabs.drain() else { return false };
+        let stuck = offsets.filter(|&offset| !self.relocate(page, offset)).count();
+        if stuck > 0 {
+            self.state.slabs.open(page);
+        }
+        stuck == 0
+    }
+
+    /// Says whether the block is free now or will be soon. A draft or a snapshot's record stays.
+    fn relocate(&mut self, page: u32, old: u64) -> bool {
+        let memory = self.heap.memory;
+        let version = memory.word(old).load();
+        if version == 0 || version & RETIRED != 0 {
+            return version != 0;
+        }
+        let record = Record::at(memory, old, version);
+        let hash = self.heap.hash_of(record);
+        let is_old = |entry: Entry| (entry.slot.record() == old).then_some(entry);
+        let Some(entry) = self.segment_of(hash).search(memory, hash, is_old) else { return false };
+        let Some(new) = self.state.slabs.take_like(page) else { return false };
+        let rest = (record.layout.block_bytes() - LEAD - BACK - 1) as usize;
+        memory.write(new - LEAD, memory.bytes(old - LEAD, LEAD as usize));
+        memory.write(new + BACK + 1, memory.bytes(old + BACK + 1, rest));
+        set_marks(memory, new, record.marks());
+        memory.word(new).store(version);
+        entry.set(memory, entry.slot.with_record(new));
+        self.retire_record(old);
+        true
+    }
+}
