@@ -1,0 +1,207 @@
+//! An invocation's handle on the store.
+
+use alloc::{format, vec::Vec};
+use core::fmt::{self, Display, Write};
+use core::pin::Pin;
+use core::task::{Context, Poll};
+
+use skelf_abi::{MAX_KEY_BYTES, MAX_MULTIGET_KEYS, MAX_VALUE_BYTES, status};
+
+use crate::{ReadBuf, Result, WriteBuf, backend::Backend};
+
+/// One invocation's arguments, reply and transaction.
+///
+/// Reads see the invocation's own writes. Writes take effect together when the function returns
+/// `Ok`. Any call that is awaited lets others run, once the time slice is spent.
+#[repr(transparent)]
+pub struct Db(pub(crate) Backend);
+
+impl Db {
+    /// The arguments.
+    #[inline]
+    pub fn args(&self) -> &[u8] {
+        self.0.args()
+    }
+
+    /// The arguments as exactly `N` words of text.
+    pub fn words<const N: usize>(&self) -> Result<[&str; N]> {
+        match self.words_and_rest()? {
+            (words, rest) if rest.trim_ascii().is_empty() => Ok(words),
+            _ => Err(format!("too many arguments: expected {N}").into()),
+        }
+    }
+
+    /// The first `N` words of the arguments, and all that follows the one space after them.
+    pub fn words_and_rest<const N: usize>(&self) -> Result<([&str; N], &[u8])> {
+        let mut rest = self.args();
+        let mut words = [""; N];
+        for word in &mut words {
+            let mut halves = rest.trim_ascii_start().splitn(2, u8::is_ascii_whitespace);
+            *word = str::from_utf8(halves.next().unwrap_or_default())?;
+            rest = halves.next().unwrap_or_default();
+            if word.is_empty() {
+                return Err(format!("too few arguments: expected {N}").into());
+            }
+        }
+        Ok((words, rest))
+    }
+
+    /// The server's Unix time. It is fixed for one attempt, so it is no stopwatch.
+    #[inline]
+    pub fn now_ms(&self) -> u64 {
+        self.0.now_ms()
+    }
+
+    /// A view of the value under `key`, with no copy.
+    #[inline]
+    pub async fn get(&self, table: u64, key: &[u8]) -> Result<Option<ReadBuf>> {
+        check_key(key)?;
+        loop {
+            let (status, found) = self.0.get(table, key);
+            Pause::after(status).await;
+            if status != status::WAIT {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// The values under `keys`, in the same order. The server prefetches them together, and a client
+    /// fetches them in one round trip.
+    pub async fn multiget<K: AsRef<[u8]>>(
+        &self,
+        table: u64,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<ReadBuf>>> {
+        let owners: Vec<K> = keys.into_iter().collect();
+        if owners.len() > MAX_MULTIGET_KEYS {
+            return Err("a multiget takes at most 65,536 keys".into());
+        }
+        let keys: Vec<_> = owners.iter().map(|key| skelf_abi::Bytes::new(key.as_ref())).collect();
+        keys.iter().try_for_each(|key| check_key_len(key.len))?;
+        while self.0.announce(table, &keys) == status::WAIT {
+            Pause(true).await;
+        }
+        let mut values = Vec::with_capacity(owners.len());
+        for key in &owners {
+            values.push(self.get(table, key.as_ref()).await?);
+        }
+        Ok(values)
+    }
+
+    /// Starts a record of `len` zeroed bytes, to fill in place and [`put`](Self::put).
+    #[inline]
+    pub fn alloc(&self, table: u64, key: &[u8], len: usize) -> Result<WriteBuf> {
+        check_key(key)?;
+        check_value_len(len)?;
+        Ok(WriteBuf(self.0.draft(table, key, len)))
+    }
+
+    /// Stores a record from [`alloc`](Self::alloc), with no expiry.
+    #[inline]
+    pub async fn put(&self, buf: WriteBuf) -> Result<()> {
+        Pause::after(self.0.put(buf.0)).await;
+        Ok(())
+    }
+
+    /// Stores a copy of `value`, with no expiry.
+    #[inline]
+    pub async fn set(&self, table: u64, key: &[u8], value: &[u8]) -> Result<()> {
+        self.write(table, key, value, 0)?.await;
+        Ok(())
+    }
+
+    /// Stores a copy of `value` that expires `ttl_ms` after [`now_ms`](Self::now_ms).
+    #[inline]
+    pub async fn set_with_ttl(
+        &self,
+        table: u64,
+        key: &[u8],
+        value: &[u8],
+        ttl_ms: u64,
+    ) -> Result<()> {
+        self.write(table, key, value, self.now_ms().saturating_add(ttl_ms).max(1))?.await;
+        Ok(())
+    }
+
+    /// Deletes the record under `key`, and says whether there was one.
+    pub async fn delete(&self, table: u64, key: &[u8]) -> Result<bool> {
+        let found = self.get(table, key).await?.is_some();
+        if found {
+            Pause::after(self.0.delete(table, key)).await;
+        }
+        Ok(found)
+    }
+
+    /// Appends to the reply.
+    #[inline]
+    pub fn resp(&self, bytes: &[u8]) -> Result<()> {
+        self.0.resp(bytes);
+        Ok(())
+    }
+
+    /// Appends a number, or anything else that can be displayed, to the reply as text.
+    pub fn resp_text(&self, text: impl Display) -> Result<()> {
+        Ok(write!(Reply(self), "{text}")?)
+    }
+
+    /// Lets others run if the time slice is spent, and otherwise costs a few nanoseconds.
+    #[inline]
+    pub async fn yield_now(&self) {
+        Pause::after(self.0.yield_now()).await;
+    }
+
+    /// Writes a line for `skelf logs`, cut to 1,024 bytes.
+    pub fn log(&self, text: impl AsRef<str>) {
+        self.0.log(text.as_ref());
+    }
+
+    #[inline]
+    fn write(&self, table: u64, key: &[u8], value: &[u8], expires_at_ms: u64) -> Result<Pause> {
+        check_key(key)?;
+        check_value_len(value.len())?;
+        Ok(Pause::after(self.0.set(table, key, value, expires_at_ms)))
+    }
+}
+
+struct Reply<'a>(&'a Db);
+
+impl Write for Reply<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.resp(text.as_bytes()).map_err(|_| fmt::Error)
+    }
+}
+
+/// Suspends once, or not at all. The host knows when to poll again, so there is no waker.
+struct Pause(bool);
+
+impl Pause {
+    #[inline]
+    fn after(status: u32) -> Self {
+        Self(status != status::READY)
+    }
+}
+
+impl Future for Pause {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+        if core::mem::take(&mut self.0) { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+#[inline]
+fn check_key(key: &[u8]) -> Result<()> {
+    check_key_len(key.len())
+}
+
+#[inline]
+fn check_key_len(len: usize) -> Result<()> {
+    let fits = (1..=MAX_KEY_BYTES).contains(&len);
+    if fits { Ok(()) } else { Err("a key must be 1 to 1,024 bytes long".into()) }
+}
+
+#[inline]
+fn check_value_len(len: usize) -> Result<()> {
+    if len <= MAX_VALUE_BYTES { Ok(()) } else { Err("a value must be at most 1 MiB long".into()) }
+}

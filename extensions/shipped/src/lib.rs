@@ -1,0 +1,30 @@
+//! The shipped extensions, compiled as modules against the SDK's in-memory store.
+
+#[path = "../../aggregate/lib.rs"]
+pub mod aggregate;
+#[path = "../../basic/lib.rs"]
+pub mod basic;
+#[path = "../../bcrypt/lib.rs"]
+pub mod bcrypt;
+#[path = "../../classify/lib.rs"]
+pub mod classify;
+#[path = "../../counter/lib.rs"]
+pub mod counter;
+#[path = "../../economy/lib.rs"]
+pub mod economy;
+#[path = "../../friends/lib.rs"]
+pub mod friends;
+#[path = "../../json_patch/lib.rs"]
+pub mod json_patch;
+#[path = "../../leaderboard/lib.rs"]
+pub mod leaderboard;
+#[path = "../../limiter/lib.rs"]
+pub mod limiter;
+#[path = "../../lock/lib.rs"]
+pub mod lock;
+#[path = "../../queue/lib.rs"]
+pub mod queue;
+#[path = "../../tao/lib.rs"]
+pub mod tao;
+#[path = "../../tree/lib.rs"]
+pub mod tree;
