@@ -15,12 +15,16 @@
 //! # Ok(()) }
 //! ```
 
+mod epoll;
 mod receive;
 mod send;
 mod socket;
 mod sys;
+mod tcp;
 
+pub use epoll::Doorbell;
 pub use send::SocketSender;
 pub use skelf_packet::{Batch, Counters, Datagram, Link, MAX_PAYLOAD, Peer, Sender};
 pub use socket::Socket;
 pub use sys::wait_readable;
+pub use tcp::SocketTcp;
