@@ -48,6 +48,11 @@ pub trait TxQueue: Send {
 
     /// Whether `commit` accepts `offload`.
     fn offloads_checksum(&self) -> bool;
+
+    /// Whether the last flush left frames that only another flush will send.
+    fn has_backlog(&self) -> bool {
+        false
+    }
 }
 
 /// The part of a NIC that belongs to no queue.

@@ -75,8 +75,10 @@ impl Sender for NicSender {
 
     #[inline]
     fn flush(&mut self) {
-        if core::mem::take(&mut self.unflushed) || self.stalled {
-            self.queue.0.lock().flush();
+        if self.unflushed {
+            let mut queue = self.queue.0.lock();
+            queue.flush();
+            self.unflushed = queue.has_backlog();
         }
     }
 }
