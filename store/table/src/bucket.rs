@@ -9,12 +9,16 @@
 //! passed the bucket by because it was full; a lookup stops at the first bucket where that is 0.
 //! Entries never move within a segment.
 
+use core::ops::Range;
+
 use crate::memory::{Memory, PAGE};
 
 pub(crate) const BUCKETS: u64 = 64;
 pub(crate) const SLOTS: usize = 512;
-/// A segment splits when an entry finds this many buckets full.
-const MAX_PROBES: u64 = 8;
+/// An entry that finds this many buckets full counts the segment, and splits it if it holds
+/// [`SPLIT_AT`] entries or more.
+const PROBES_BEFORE_COUNT: u64 = 6;
+const SPLIT_AT: usize = SLOTS * 7 / 8;
 
 const SPARE: u64 = 0xff << 40;
 const ONE_SPARE: u64 = 1 << 40;
@@ -91,6 +95,12 @@ impl Entry {
         Self { at, slot: Slot(memory.word(at).load()) }
     }
 
+    /// Starts to load the record's header and the start of its key.
+    pub fn prefetch_record(self, memory: Memory) {
+        memory.prefetch(self.slot.record() - 4);
+        memory.prefetch(self.slot.record() + 39);
+    }
+
     /// Stores `slot` here, leaving the spare byte as it is.
     pub fn set(self, memory: Memory, slot: Slot) {
         let word = memory.word(self.at);
@@ -122,7 +132,7 @@ impl Segment {
         mut check: impl FnMut(Entry) -> Option<T>,
     ) -> Option<T> {
         let tag = tag_of(hash);
-        for probe in 0..MAX_PROBES {
+        for probe in 0..BUCKETS {
             let bucket = self.bucket(hash, probe);
             let mut matches = memory.match_tags(bucket, tag);
             while matches != 0 {
@@ -141,14 +151,22 @@ impl Segment {
         None
     }
 
-    /// The empty slot that `hash` would take.
+    /// The empty slot that `hash` would take, unless the segment should split first.
     pub fn vacancy(self, memory: Memory, hash: u64) -> Option<Entry> {
-        (0..MAX_PROBES).find_map(|probe| {
+        for probe in 0..BUCKETS {
+            if probe == PROBES_BEFORE_COUNT && self.len(memory) >= SPLIT_AT {
+                break;
+            }
             let bucket = self.bucket(hash, probe);
             let empty = memory.match_tags(bucket, 0);
-            let at = bucket + 8 * u64::from(empty.trailing_zeros());
-            (empty != 0).then_some(Entry { at, slot: Slot::EMPTY })
-        })
+            if empty != 0 {
+                return Some(Entry {
+                    at: bucket + 8 * u64::from(empty.trailing_zeros()),
+                    slot: Slot::EMPTY,
+                });
+            }
+        }
+        None
     }
 
     /// Fills a vacancy.
@@ -165,7 +183,7 @@ impl Segment {
     /// Adds `change` to the count of each bucket that `entry` passed by. A full count sticks.
     fn count_passes(memory: Memory, hash: u64, entry: Entry, change: u64) {
         let segment = Self((entry.at / PAGE) as u32);
-        let buckets = (0..MAX_PROBES).map(|probe| segment.bucket(hash, probe));
+        let buckets = (0..BUCKETS).map(|probe| segment.bucket(hash, probe));
         for bucket in buckets.take_while(|&bucket| bucket != entry.at & !63) {
             let first = memory.word(bucket).load();
             if first & SPARE != SPARE {
@@ -175,19 +193,43 @@ impl Segment {
     }
 
     pub fn entries(self, memory: Memory) -> impl Iterator<Item = Entry> {
-        occupied(memory, self.offset(), SLOTS as u64)
+        (0..BUCKETS).flat_map(move |bucket| {
+            let bucket = self.offset() + bucket * 64;
+            let mut occupied = memory.match_tags(bucket, 0) ^ 0xff;
+            core::iter::from_fn(move || {
+                while occupied != 0 {
+                    let entry =
+                        Entry::load(memory, bucket + 8 * u64::from(occupied.trailing_zeros()));
+                    occupied &= occupied - 1;
+                    if entry.slot.tag() != 0 {
+                        return Some(entry);
+                    }
+                }
+                None
+            })
+        })
     }
 
-    pub fn bucket_entries(self, memory: Memory, bucket: u64) -> impl Iterator<Item = Entry> {
-        occupied(memory, self.offset() + bucket * 64, 8)
+    /// The entries in slot `column` of each of `buckets`.
+    pub fn column(
+        self,
+        memory: Memory,
+        column: u64,
+        buckets: Range<u64>,
+    ) -> impl Iterator<Item = Entry> {
+        buckets
+            .map(move |bucket| Entry::load(memory, self.offset() + bucket * 64 + column * 8))
+            .filter(|entry| entry.slot.tag() != 0)
+    }
+
+    pub fn len(self, memory: Memory) -> usize {
+        let empty = |bucket| memory.match_tags(self.offset() + bucket * 64, 0).count_ones();
+        SLOTS - (0..BUCKETS).map(empty).sum::<u32>() as usize
     }
 
     /// Starts to load the head of every record, ahead of a pass over them.
     pub fn prefetch_records(self, memory: Memory) {
-        for entry in self.entries(memory) {
-            memory.prefetch(entry.slot.record() - 4);
-            memory.prefetch(entry.slot.record() + 39);
-        }
+        self.entries(memory).for_each(|entry| entry.prefetch_record(memory));
     }
 
     /// A retired segment is still being read, so its link hides in six unused spare bytes.
@@ -202,10 +244,4 @@ impl Segment {
         let spare = |byte: u64| Entry::load(memory, self.offset() + 8 + 8 * byte).slot.spare();
         (0..6).map(|byte| u64::from(spare(byte)) << (8 * byte)).sum()
     }
-}
-
-fn occupied(memory: Memory, first: u64, slots: u64) -> impl Iterator<Item = Entry> {
-    (0..slots)
-        .map(move |i| Entry::load(memory, first + 8 * i))
-        .filter(|entry| entry.slot.tag() != 0)
 }

@@ -31,10 +31,19 @@ impl Budget {
     }
 
     pub fn take(&self, pages: u32) -> Result<u32, Error> {
-        let bytes = u64::from(pages) * PAGE;
-        self.charge(bytes)?;
+        self.charge(u64::from(pages) * PAGE)?;
+        self.take_charged(pages)
+    }
+
+    /// One page whatever the quota, for work that gives back more.
+    pub fn overdraw(&self) -> Result<u32, Error> {
+        self.used.add(PAGE);
+        self.take_charged(1)
+    }
+
+    fn take_charged(&self, pages: u32) -> Result<u32, Error> {
         self.pool.take(pages).ok_or_else(|| {
-            self.used.subtract(bytes);
+            self.used.subtract(u64::from(pages) * PAGE);
             Error::MachineFull
         })
     }

@@ -2,7 +2,7 @@
 //!
 //! Sixteen bytes at a time go through a folded 128-bit multiply whose factors are both masked by
 //! secrets, so no collision works for every key. It is not a cryptographic hash, and need not be:
-//! each tenant has its own secrets and its own index, a lookup reads at most eight buckets, and
+//! each tenant has its own secrets and its own index, a lookup reads at most one page, and
 //! index pages count against the quota. A tenant that finds collisions only fills its own quota.
 
 const ODD: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd1b5_4a32_d192_ed03];

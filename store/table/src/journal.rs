@@ -67,9 +67,9 @@ impl ExactSizeIterator for Changes<'_> {}
 
 /// Receives a heap's commits in their serial order. Expiry and eviction are not commits.
 pub trait Journal: Send + Sync {
-    /// Records a commit that is certain to happen unless this fails. It runs under the heap's
-    /// lock, so it must be quick and must not use the heap.
-    fn append(&self, version: u64, changes: Changes<'_>) -> Result<(), Error>;
+    /// Records a commit, certain to happen unless this fails, that takes the heap from version
+    /// `previous` to `version`. It runs under the heap's lock, so it must be quick.
+    fn append(&self, previous: u64, version: u64, changes: Changes<'_>) -> Result<(), Error>;
 }
 
 impl Heap {
@@ -110,7 +110,7 @@ impl Heap {
 impl Writer<'_> {
     pub fn journal(&self, version: u64, changes: Changes<'_>) -> Result<(), Error> {
         if let Some(journal) = &self.state.journal {
-            journal.append(version, changes)?;
+            journal.append(self.state.version, version, changes)?;
             self.heap.journaled.store(version);
         }
         Ok(())

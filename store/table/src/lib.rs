@@ -47,6 +47,8 @@ mod runs;
 mod slab;
 mod snapshot;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod writer;
 

@@ -15,11 +15,13 @@ pub(crate) struct Sweep {
     cursor: Option<u64>,
     /// When another pass will find something.
     due_ms: u64,
+    /// Until then, only a write that finds no room starts a pass.
+    rest_until_ms: u64,
 }
 
 impl Default for Sweep {
     fn default() -> Self {
-        Self { cursor: None, due_ms: u64::MAX }
+        Self { cursor: None, due_ms: u64::MAX, rest_until_ms: 0 }
     }
 }
 
@@ -32,7 +34,7 @@ impl Sweep {
     }
 
     pub fn start_soon(&mut self) {
-        self.due_ms = 0;
+        (self.due_ms, self.rest_until_ms) = (0, 0);
     }
 }
 
@@ -57,13 +59,17 @@ impl Heap {
 
 impl Writer<'_> {
     pub fn sweep_is_due(&self) -> bool {
+        self.may_hold_dead_records() && self.state.sweep.rest_until_ms <= self.state.now_ms
+    }
+
+    pub fn may_hold_dead_records(&self) -> bool {
         self.state.sweep.cursor.is_some() || self.state.sweep.due_ms <= self.state.now_ms
     }
 
-    /// Asks for a pass, which merges segments, once the index is under an eighth full.
+    /// Asks for a pass, which merges segments, once the index is under a fifth full.
     pub fn note_removal(&mut self) {
         let segments = self.state.index.segments;
-        if segments > 1 && self.state.records < segments * SLOTS as u64 / 8 {
+        if segments > 1 && self.state.records < segments * SLOTS as u64 / 5 {
             self.state.sweep.start_soon();
         }
     }
@@ -72,7 +78,7 @@ impl Writer<'_> {
     pub fn sweep_segment(&mut self) -> u64 {
         let heap = self.heap;
         let cursor = self.state.sweep.cursor.unwrap_or_else(|| {
-            self.state.sweep.due_ms = u64::MAX;
+            (self.state.sweep.due_ms, self.state.sweep.rest_until_ms) = (u64::MAX, 0);
             0
         });
         let (segment, end) = heap.directory().walk(heap.memory, cursor);
@@ -89,6 +95,11 @@ impl Writer<'_> {
         }
         self.state.expired += removed;
         self.state.sweep.cursor = end;
+        if end.is_none() && self.state.sweep.due_ms != 0 {
+            // A millisecond for each segment keeps steady expiry to about 1% of a core.
+            self.state.sweep.rest_until_ms =
+                self.state.now_ms.saturating_add(self.state.index.segments);
+        }
         if self.merge(cursor) {
             self.note_removal();
         }

@@ -80,7 +80,7 @@ impl Writer<'_> {
         let old = [own.start, sibling.start].map(|index| directory.get(memory, index));
         let both = own.start.min(sibling.start)..own.end.max(sibling.end);
         sibling.end - sibling.start == len
-            && old.iter().flat_map(|segment| segment.entries(memory)).count() <= MERGE_AT
+            && old[0].len(memory) + old[1].len(memory) <= MERGE_AT
             && self.rebuild(&old, &[both]).is_ok()
     }
 
@@ -109,9 +109,12 @@ impl Writer<'_> {
     fn rebuild(&mut self, old: &[Segment], spans: &[Range<u64>]) -> Result<(), Error> {
         let heap = self.heap;
         let mut new = ArrayVec::<Segment, 2>::new();
+        // A heap that is already over its quota needs its merges most.
+        let may_overdraw = old.len() > spans.len() && heap.budget.is_exceeded();
+        let take_page = || if may_overdraw { heap.budget.overdraw() } else { heap.budget.take(1) };
         let built = spans
             .iter()
-            .try_for_each(|_| heap.budget.take(1).map(|page| new.push(Segment(page))))
+            .try_for_each(|_| take_page().map(|page| new.push(Segment(page))))
             .and_then(|()| old.iter().try_for_each(|&old| self.copy(old, &new, spans[0].end)));
         if built.is_err() {
             new.iter().for_each(|segment| heap.budget.give(segment.0, 1));

@@ -4,9 +4,12 @@
 //! slot that it passes and drops the cold ones, sparing the newest records. It ignores sizes, and
 //! compaction then moves pages to the size that needs them.
 
+use arrayvec::ArrayVec;
+
 use crate::Error;
 use crate::bucket::{BUCKETS, Entry};
-use crate::memory::PAGE;
+use crate::index::Directory;
+use crate::memory::{Memory, PAGE};
 use crate::record::{BACK, LEAD, RETIRED, Record, set_marks};
 use crate::writer::Writer;
 
@@ -14,8 +17,10 @@ use crate::writer::Writer;
 const BASE_ROUNDS: u64 = 64;
 /// Retired things freed in one round.
 pub(crate) const FREE_BATCH: usize = 256;
-/// Buckets that the hand passes in one round, at most. After half of them it spares no record.
-const HAND_BUCKETS: u64 = 512;
+/// Slots that the hand passes in one move.
+const HAND_SLOTS: usize = 16;
+/// Its moves in one round, at most. After half of them it spares no record.
+const HAND_MOVES: u64 = 512;
 /// Segments searched for dead records for one request.
 const SWEEP_SEGMENTS: u32 = 8;
 /// A cache keeps this share of its quota free, so that writes seldom wait for readers.
@@ -23,6 +28,35 @@ const HEADROOM_DIVISOR: u64 = 64;
 const MAX_HEADROOM_BYTES: u64 = 4 << 20;
 /// Eviction spares this share of the records, the newest.
 const YOUNG_DIVISOR: u64 = 16;
+
+/// The clock's hand. It passes the first slot of every bucket, then the second, and so on, which
+/// leaves the buckets evenly loaded.
+#[derive(Default)]
+pub(crate) struct Hand {
+    column: u64,
+    /// The lowest hash of its segment.
+    cursor: u64,
+    bucket: u64,
+}
+
+impl Hand {
+    fn advance(
+        &mut self,
+        memory: Memory,
+        directory: Directory,
+    ) -> impl Iterator<Item = Entry> + use<> {
+        let index = directory.index_of(self.cursor);
+        let buckets = self.bucket..self.bucket + HAND_SLOTS as u64;
+        let entries = directory.get(memory, index).column(memory, self.column, buckets.clone());
+        self.bucket = buckets.end % BUCKETS;
+        if self.bucket == 0 {
+            let next = directory.first_hash(directory.span(memory, index).end);
+            self.column = (self.column + u64::from(next.is_none())) % 8;
+            self.cursor = next.unwrap_or(0);
+        }
+        entries
+    }
+}
 
 impl Writer<'_> {
     /// A block for a draft.
@@ -79,7 +113,7 @@ impl Writer<'_> {
         if self.state.limbo.bytes() >= bytes {
             return Err(Error::Busy);
         }
-        if *sweeps > 0 && self.sweep_is_due() {
+        if *sweeps > 0 && self.may_hold_dead_records() {
             // A segment that yields something does not count.
             *sweeps -= u32::from(self.sweep_segment() == 0);
             return Ok(());
@@ -109,28 +143,25 @@ impl Writer<'_> {
 
     /// Moves the hand until about `bytes` are dropped. Says whether there was anything to try.
     fn evict(&mut self, bytes: u64) -> bool {
-        let (memory, directory) = (self.heap.memory, self.heap.directory());
+        let memory = self.heap.memory;
         let any = self.state.records > 0;
         let young_from = self.state.version.saturating_sub(self.state.records / YOUNG_DIVISOR);
-        let (mut dropped, mut buckets) = (0, 0);
-        while dropped < bytes && buckets < HAND_BUCKETS && self.state.records > 0 {
-            // The hand takes one bucket from each segment in turn, which keeps their loads even.
-            let index = self.state.hand % directory.len();
-            let bucket = self.state.hand / directory.len() % BUCKETS;
-            self.state.hand += directory.span(memory, index).end - index;
-            buckets += 1;
-            let segment = directory.get(memory, index);
-            segment
-                .bucket_entries(memory, bucket)
-                .for_each(|entry| memory.prefetch(entry.slot.record()));
-            for entry in segment.bucket_entries(memory, bucket) {
+        let (mut dropped, mut moves) = (0, 0);
+        while dropped < bytes && moves < HAND_MOVES && self.state.records > 0 {
+            moves += 1;
+            let mut cold = ArrayVec::<Entry, HAND_SLOTS>::new();
+            for entry in self.state.hand.advance(memory, self.heap.directory()) {
                 if let Some(cooler) = entry.slot.cooler() {
                     entry.set(memory, cooler);
-                    continue;
+                } else {
+                    entry.prefetch_record(memory);
+                    cold.push(entry);
                 }
+            }
+            for entry in cold {
                 let record = self.record(entry);
-                if (record.version() <= young_from || buckets > HAND_BUCKETS / 2) && dropped < bytes
-                {
+                let is_spared = record.version() > young_from && moves < HAND_MOVES / 2;
+                if !is_spared && dropped < bytes.max(PAGE) {
                     dropped += record.layout.block_bytes();
                     self.state.evicted += 1;
                     self.stamped(|writer| writer.remove(writer.heap.hash_of(record), entry));

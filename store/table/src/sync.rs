@@ -4,11 +4,16 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 /// A point at which the model checker may switch threads.
 #[inline(always)]
-pub(crate) fn step() {}
+pub(crate) fn step() {
+    #[cfg(test)]
+    crate::tests::interleavings::step();
+}
 
 /// Waits a moment for another thread.
 #[inline]
 pub(crate) fn relax() {
+    #[cfg(test)]
+    crate::tests::interleavings::relax();
     core::hint::spin_loop();
 }
 

@@ -10,6 +10,7 @@ use crate::maintain::Sweep;
 use crate::memory::Memory;
 use crate::record::Record;
 use crate::resize::IndexPages;
+use crate::room::Hand;
 use crate::slab::Slabs;
 use crate::snapshot::Progress;
 use crate::sync::Guard;
@@ -28,8 +29,7 @@ pub(crate) struct State {
     pub limbo: Limbo,
     pub slabs: Slabs,
     pub sweep: Sweep,
-    /// How many buckets eviction has passed.
-    pub hand: u64,
+    pub hand: Hand,
     pub evicted: u64,
     pub expired: u64,
     pub index: IndexPages,
@@ -48,7 +48,7 @@ impl State {
             limbo: Limbo::default(),
             slabs: Slabs::new(memory),
             sweep: Sweep::default(),
-            hand: 0,
+            hand: Hand::default(),
             evicted: 0,
             expired: 0,
             index,
