@@ -1,0 +1,240 @@
+//! The reads and writes of a call that runs at the client.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use skelf_loader::{Lookup, Stop};
+use skelf_wire::{Change, Codec, Key, MAX_KEY_BYTES, MAX_LIST_ITEMS, MAX_MESSAGE_BYTES};
+use skelf_wire::{MAX_VALUE_BYTES, Read, Record, Ttl, Write};
+
+use super::bump::{Bump, Span};
+
+/// A call that needs more memory than this for its records is left to the server.
+const MAX_MEMORY_BYTES: usize = 64 << 20;
+/// The most keys in one fetch.
+const MAX_FETCH_KEYS: usize = (MAX_MESSAGE_BYTES - 4) / (MAX_KEY_BYTES + 12);
+/// Later log lines of one attempt are dropped.
+const MAX_LOG_LINES: usize = 32;
+
+#[derive(Clone, Copy)]
+struct Content {
+    value: Span,
+    version: u64,
+    expires_at_ms: u64,
+}
+
+struct Entry {
+    table: u64,
+    key: Span,
+    hash: u64,
+    /// What the server had, once that is known.
+    fetched: Option<Option<Content>>,
+    /// What this attempt wrote; the inner none is a deletion.
+    written: Option<Option<Content>>,
+    /// Whether this attempt saw `fetched`, which then has to be validated.
+    read: bool,
+    wanted: bool,
+}
+
+#[derive(Default)]
+pub struct Transaction {
+    bytes: Bump,
+    entries: Vec<Entry>,
+    index: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+    /// The entries to fetch next.
+    wanted: Vec<u32>,
+    /// By handle: the entry and the value of each record being filled.
+    drafts: Vec<Option<(u32, Span)>>,
+    log: Vec<Span>,
+    reads: usize,
+    writes: usize,
+    pub reply: Vec<u8>,
+}
+
+impl Transaction {
+    /// Forgets everything.
+    pub fn clear(&mut self) {
+        if self.entries.len() > 256 || self.reply.len() > 4096 {
+            *self = Self::default();
+        }
+        self.entries.clear();
+        self.index.clear();
+        self.bytes.clear();
+        self.rewind();
+    }
+
+    /// Forgets what the attempt did, and keeps the records fetched for it.
+    pub fn rewind(&mut self) {
+        for entry in &mut self.entries {
+            (entry.written, entry.read, entry.wanted) = (None, false, false);
+        }
+        self.wanted.clear();
+        self.drafts.clear();
+        self.log.clear();
+        self.reply.clear();
+        (self.reads, self.writes) = (0, 0);
+    }
+
+    #[inline]
+    fn entry(&mut self, table: u64, key: &[u8]) -> Result<u32, Stop> {
+        if self.bytes.total_bytes() > MAX_MEMORY_BYTES {
+            return Err(Stop::Other);
+        }
+        let Self { entries, bytes, index, hasher, .. } = self;
+        let hash = hasher.hash_one((table, key));
+        let is_key = |entry: &Entry| entry.table == table && bytes.get(entry.key) == key;
+        if let Some(&found) = index.find(hash, |&i| is_key(&entries[i as usize])) {
+            return Ok(found);
+        }
+        let (key, new) = (bytes.copy(key), entries.len() as u32);
+        entries.push(Entry {
+            table,
+            key,
+            hash,
+            fetched: None,
+            written: None,
+            read: false,
+            wanted: false,
+        });
+        index.insert_unique(hash, new, |&i| entries[i as usize].hash);
+        Ok(new)
+    }
+
+    fn key(&self, entry: &Entry) -> Key<'_> {
+        Key { table: entry.table, key: self.bytes.get(entry.key) }
+    }
+
+    /// Says whether a key can be read now. If not, it is fetched next.
+    #[inline]
+    pub fn want(&mut self, table: u64, key: &[u8]) -> Result<(u32, bool), Stop> {
+        let index = self.entry(table, key)?;
+        let entry = &mut self.entries[index as usize];
+        let known = entry.written.is_some() || entry.fetched.is_some();
+        if !known && !std::mem::replace(&mut entry.wanted, true) {
+            self.wanted.push(index);
+        }
+        Ok((index, known))
+    }
+
+    #[inline]
+    pub fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
+        let (index, true) = self.want(table, key)? else { return Ok(Lookup::Wait) };
+        let entry = &mut self.entries[index as usize];
+        if entry.written.is_none() && !std::mem::replace(&mut entry.read, true) {
+            self.reads += 1;
+            if self.reads > MAX_LIST_ITEMS {
+                return Err(Stop::ReadSetTooLarge);
+            }
+        }
+        Ok(match entry.written.or(entry.fetched).flatten() {
+            Some(Content { value, version, expires_at_ms }) => {
+                Lookup::Found { value: self.bytes.get(value), version, expires_at_ms }
+            }
+            None => Lookup::Absent,
+        })
+    }
+
+    /// Takes a record that the server shipped or was asked for. The first answer for a key stands.
+    pub fn learn(&mut self, key: Key<'_>, record: Option<Record<'_>>) {
+        if let Ok(index) = self.entry(key.table, key.key) {
+            self.fill(index, record);
+        }
+    }
+
+    fn fill(&mut self, index: u32, record: Option<Record<'_>>) {
+        self.entries[index as usize].fetched.get_or_insert_with(|| {
+            record.map(|Record { value, version, expires_at_ms, .. }| Content {
+                value: self.bytes.copy(value),
+                version,
+                expires_at_ms,
+            })
+        });
+    }
+
+    /// Writes a multiget of the first wanted keys, `limit` at most, and returns how many.
+    pub fn encode_fetch(&self, limit: usize, body: &mut Vec<u8>) -> usize {
+        let wanted = &self.wanted[..self.wanted.len().min(limit).min(MAX_FETCH_KEYS)];
+        (wanted.len() as u32).encode(body);
+        wanted.iter().for_each(|&index| self.key(&self.entries[index as usize]).encode(body));
+        wanted.len()
+    }
+
+    /// Takes the answer to `encode_fetch`.
+    pub fn fetched<'a>(&mut self, records: impl Iterator<Item = Option<Record<'a>>>) {
+        let mut count = 0;
+        for record in records.take(self.wanted.len()) {
+            self.fill(self.wanted[count], record);
+            count += 1;
+        }
+        self.wanted.drain(..count);
+    }
+
+    pub fn alloc(&mut self, table: u64, key: &[u8], len: usize) -> Result<(u64, &mut [u8]), Stop> {
+        let (index, value) = (self.entry(table, key)?, self.bytes.take(len));
+        self.drafts.push(Some((index, value)));
+        let value = self.bytes.get_mut(value);
+        value.fill(0);
+        Ok((self.drafts.len() as u64 - 1, value))
+    }
+
+    /// Ends a draft, and with `put` writes it.
+    pub fn end_draft(&mut self, handle: u64, put: bool) -> Result<(), Stop> {
+        let draft = self.drafts.get_mut(handle as usize).and_then(Option::take);
+        let (index, value) = draft.ok_or(Stop::BadHandle)?;
+        if put { self.record(index, Some((value, 0))) } else { Ok(()) }
+    }
+
+    /// Writes a value with its expiry, or with none deletes.
+    pub fn write(&mut self, key: Key<'_>, content: Option<(&[u8], u64)>) -> Result<(), Stop> {
+        let index = self.entry(key.table, key.key)?;
+        let content = content.map(|(value, expires_at_ms)| (self.bytes.copy(value), expires_at_ms));
+        self.record(index, content)
+    }
+
+    fn record(&mut self, index: u32, content: Option<(Span, u64)>) -> Result<(), Stop> {
+        let content =
+            content.map(|(value, expires_at_ms)| Content { value, version: 0, expires_at_ms });
+        self.writes += usize::from(self.entries[index as usize].written.replace(content).is_none());
+        if self.writes > MAX_LIST_ITEMS { Err(Stop::WriteSetTooLarge) } else { Ok(()) }
+    }
+
+    pub fn resp(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        if self.reply.len() + bytes.len() > MAX_VALUE_BYTES {
+            return Err(Stop::ReplyTooLarge);
+        }
+        self.reply.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn log(&mut self, text: &str) {
+        if self.log.len() < MAX_LOG_LINES {
+            self.log.push(self.bytes.copy(text.as_bytes()));
+        }
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.writes > 0
+    }
+
+    /// Writes the body of a commit. Without `apply` it holds no writes, and only validates.
+    pub fn encode_commit(&self, name: &[u8], version: u64, apply: bool, body: &mut Vec<u8>) {
+        name.encode(body);
+        version.encode(body);
+        (self.reads as u32).encode(body);
+        for entry in self.entries.iter().filter(|entry| entry.read) {
+            let version = entry.fetched.flatten().map_or(0, |content| content.version);
+            Read { key: self.key(entry), version }.encode(body);
+        }
+        (if apply { self.writes as u32 } else { 0 }).encode(body);
+        for entry in self.entries.iter().filter(|entry| apply && entry.written.is_some()) {
+            let change = entry.written.flatten().map(|Content { value, expires_at_ms, .. }| {
+                let ttl = if expires_at_ms == 0 { Ttl::Never } else { Ttl::AtMs(expires_at_ms) };
+                Change { flags: 0, ttl, value: self.bytes.get(value) }
+            });
+            Write { key: self.key(entry), change }.encode(body);
+        }
+        (self.log.len() as u32).encode(body);
+        self.log.iter().for_each(|&line| self.bytes.get(line).encode(body));
+    }
+}
