@@ -58,7 +58,7 @@ pub use error::Error;
 pub use heap::{Heap, HeapOptions, HeapStats};
 pub use journal::{Change, Changes, Journal};
 pub use mapped::{Found, MappedError, MappedHeap};
-pub use memory::Region;
+pub use memory::{Region, prefetch_value as prefetch};
 pub use pin::{Held, Pin, READER_SLOTS};
 pub use pool::Pool;
 pub use read::Stamp;

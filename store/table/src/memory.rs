@@ -167,6 +167,6 @@ impl Memory {
 
 /// Starts to load the first cache line of `value`.
 #[inline(always)]
-pub(crate) fn prefetch_value<T>(value: &T) {
+pub fn prefetch_value<T>(value: &T) {
     Memory(ptr::from_ref(value).addr()).prefetch(0);
 }

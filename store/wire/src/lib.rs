@@ -49,6 +49,12 @@ pub const MAX_KEY_BYTES: usize = 1024;
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 /// The most entries in any list: the keys of a multiget, the reads or writes of a transaction.
 pub const MAX_LIST_ITEMS: usize = 16_384;
+/// The most records that one call may allocate, set or delete.
+pub const MAX_CALL_WRITES: usize = 4096;
+/// The most bytes of keys and values that one call may write.
+pub const MAX_CALL_WRITE_BYTES: usize = 2 << 20;
+/// The most bytes of keys that one call may read. It may make [`MAX_LIST_ITEMS`] reads.
+pub const MAX_CALL_READ_BYTES: usize = 1 << 20;
 /// How many consecutive request ids a connection may have unsettled.
 pub const WINDOW: usize = 1024;
 /// The server closes a connection that has been silent this long.

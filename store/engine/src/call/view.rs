@@ -1,0 +1,212 @@
+//! One attempt's view of the store: what an extension's imports reach at the server.
+#![allow(unsafe_code)]
+
+use alloc::{string::String, vec::Vec};
+
+use skelf_loader::{Host, Keys, Lookup, Stop};
+use skelf_table::{Draft, Heap, Meta, Pin, Stamp, Transaction};
+use skelf_wire::{
+    MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES, MAX_LIST_ITEMS, MAX_VALUE_BYTES,
+};
+
+use crate::log::{MAX_CALL_LINES, excerpt};
+use crate::{Error, Platform, plain};
+
+/// The clock is read after this much work, where a store call counts 1 and a bare yield counts all.
+const WORK_PER_CLOCK_READ: u32 = 8;
+/// About what one entry of a read or write set takes, beside its key.
+const ENTRY_BYTES: usize = 48;
+
+/// What an attempt has gathered. It must outlive the attempt's last poll.
+#[derive(Default)]
+pub(crate) struct Attempt {
+    /// The pin that keeps every record read in place, and the moment before the first read.
+    pub pinned: Option<(Pin, Stamp)>,
+    pub now_ms: u64,
+    pub transaction: Transaction,
+    pub reply: Vec<u8>,
+    pub log: Vec<String>,
+    /// Why the store ended it, when it says [`Stop::Other`].
+    pub refusal: Option<Error>,
+    /// By handle. A handle is never reused within an attempt.
+    drafts: Vec<Option<Draft>>,
+    read_bytes: usize,
+    write_bytes: usize,
+    writes: usize,
+}
+
+impl Attempt {
+    /// About how much memory it holds outside the tenant's heap.
+    #[inline]
+    pub fn footprint(&self) -> usize {
+        let entries = self.transaction.reads().len() + self.writes;
+        self.reply.capacity() + 2 * (self.read_bytes + entries * ENTRY_BYTES)
+    }
+
+    /// How many records it has touched.
+    pub fn records(&self) -> usize {
+        self.transaction.reads().len() + self.writes
+    }
+
+    /// Forgets everything. The invocation that used it must never be polled again.
+    #[inline]
+    pub fn reset(&mut self) {
+        if self.footprint() > 64 << 10 {
+            *self = Self::default();
+        }
+        self.transaction.clear();
+        self.reply.clear();
+        self.log.clear();
+        self.drafts.clear();
+        (self.pinned, self.refusal) = (None, None);
+        (self.read_bytes, self.write_bytes, self.writes) = (0, 0, 0);
+    }
+}
+
+/// The [`Host`] of one slice.
+pub(crate) struct View<'a> {
+    pub attempt: &'a mut Attempt,
+    pub heap: &'a Heap,
+    pub args: &'a [u8],
+    pub worker: usize,
+    pub clock: &'a dyn Platform,
+    pub slice_ends_ns: u64,
+    /// Store calls since the clock was read.
+    pub work: u32,
+    /// Whether a store call has been made since the extension last asked about its slice.
+    pub stored: bool,
+}
+
+impl View<'_> {
+    fn draft(
+        &mut self,
+        bytes: usize,
+        make: impl FnOnce(&Heap) -> Result<Draft, skelf_table::Error>,
+    ) -> Result<Draft, Stop> {
+        self.count_write(bytes)?;
+        make(self.heap).map_err(|error| {
+            self.attempt.refusal = Some(error.into());
+            Stop::Other
+        })
+    }
+
+    fn count_write(&mut self, bytes: usize) -> Result<(), Stop> {
+        self.stored = true;
+        // Copying a long value is worth a look at the clock.
+        self.work += (bytes >> 10) as u32;
+        self.attempt.writes += 1;
+        self.attempt.write_bytes += bytes;
+        let fits = self.attempt.writes <= MAX_CALL_WRITES
+            && self.attempt.write_bytes <= MAX_CALL_WRITE_BYTES;
+        if fits { Ok(()) } else { Err(Stop::WriteSetTooLarge) }
+    }
+
+    fn take_draft(&mut self, handle: u64) -> Result<Draft, Stop> {
+        self.attempt.drafts.get_mut(handle as usize).and_then(Option::take).ok_or(Stop::BadHandle)
+    }
+}
+
+// SAFETY: all that the extension can point to belongs to the `Attempt`, which `Call` resets only
+// after it has recycled the invocation.
+// 1. Stored values stay under its pin. Its own writes are drafts that its transaction keeps, even
+//    once overwritten, until the commit that follows the last poll.
+// 2. Arguments too long to be copied are in the body of a `Job`, which lives as long as the call.
+// 3. A draft's bytes are in the tenant's heap, and do not move with the `Draft`.
+// 4. Each poll of an invocation gets a view of the same `Attempt`.
+unsafe impl Host for View<'_> {
+    fn args(&self) -> &[u8] {
+        self.args
+    }
+
+    fn now_ms(&mut self) -> u64 {
+        self.attempt.now_ms
+    }
+
+    fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
+        self.stored = true;
+        let Attempt { pinned, transaction, read_bytes, now_ms, writes, .. } = &mut *self.attempt;
+        let (heap, hash) = (self.heap, self.heap.hash(table, key));
+        let record = if *writes > 0 && transaction.written(hash, table, key).is_some() {
+            transaction.written(hash, table, key).flatten()
+        } else {
+            *read_bytes += key.len();
+            if transaction.reads().len() == MAX_LIST_ITEMS || *read_bytes > MAX_CALL_READ_BYTES {
+                return Err(Stop::ReadSetTooLarge);
+            }
+            let (pin, _) = pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
+            let record = heap.get(pin, hash, table, key, *now_ms);
+            transaction.read(hash, table, key, record.map_or(0, |record| record.version()));
+            record
+        };
+        Ok(record.map_or(Lookup::Absent, |record| Lookup::Found {
+            value: record.value(),
+            version: record.version(),
+            expires_at_ms: record.expires_at_ms(),
+        }))
+    }
+
+    fn announce(&mut self, table: u64, keys: Keys<'_>) -> Result<bool, Stop> {
+        plain::prefetch(self.heap, keys.map(|key| (table, key)));
+        Ok(true)
+    }
+
+    fn alloc(&mut self, table: u64, key: &[u8], len: usize) -> Result<(u64, &mut [u8]), Stop> {
+        let draft =
+            self.draft(key.len() + len, |heap| heap.draft(table, key, len, Meta::default()))?;
+        let handle = self.attempt.drafts.len();
+        self.attempt.drafts.push(None);
+        Ok((handle as u64, self.attempt.drafts[handle].insert(draft).value_mut()))
+    }
+
+    fn put(&mut self, handle: u64) -> Result<(), Stop> {
+        self.stored = true;
+        self.take_draft(handle).map(|draft| self.attempt.transaction.put(draft))
+    }
+
+    fn discard(&mut self, handle: u64) -> Result<(), Stop> {
+        self.take_draft(handle).map(drop)
+    }
+
+    fn set(
+        &mut self,
+        table: u64,
+        key: &[u8],
+        value: &[u8],
+        expires_at_ms: u64,
+    ) -> Result<(), Stop> {
+        let meta = Meta { expires_at_ms, ..Meta::default() };
+        let draft =
+            self.draft(key.len() + value.len(), |heap| heap.draft_from(table, key, value, meta))?;
+        self.attempt.transaction.put(draft);
+        Ok(())
+    }
+
+    fn delete(&mut self, table: u64, key: &[u8]) -> Result<(), Stop> {
+        self.count_write(key.len())?;
+        self.attempt.transaction.delete(self.heap.hash(table, key), table, key);
+        Ok(())
+    }
+
+    fn resp(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        if self.attempt.reply.len() + bytes.len() > MAX_VALUE_BYTES {
+            return Err(Stop::ReplyTooLarge);
+        }
+        self.attempt.reply.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn log(&mut self, text: &str) {
+        if self.attempt.log.len() < MAX_CALL_LINES {
+            self.attempt.log.push(excerpt(text.as_bytes()));
+        }
+    }
+
+    fn slice_spent(&mut self) -> bool {
+        self.work += if core::mem::take(&mut self.stored) { 1 } else { WORK_PER_CLOCK_READ };
+        if self.work < WORK_PER_CLOCK_READ {
+            return false;
+        }
+        self.work = 0;
+        self.clock.now_ns() >= self.slice_ends_ns
+    }
+}

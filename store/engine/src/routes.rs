@@ -1,0 +1,157 @@
+//! A worker's own copy of what it needs to serve a connection.
+//!
+//! A route saves the directory's lock, and gathers counters so that a get writes no shared line. It
+//! is good while its tenant's generation is unchanged.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::net::SocketAddrV4;
+use core::sync::atomic::Ordering::Relaxed;
+
+use skelf_wire::stats::CallStats;
+
+use crate::call::Guess;
+use crate::connection::Connection;
+use crate::directory::slot_of;
+use crate::extension::Function;
+use crate::{Policy, Store, Tenant};
+
+/// The fields that a get needs come first, and share a cache line.
+#[repr(C, align(64))]
+pub(crate) struct Route {
+    id: u64,
+    generation: u64,
+    pub tenant: Arc<Tenant>,
+    pub connection: Arc<Connection>,
+    pub reads: u64,
+    addr: SocketAddrV4,
+    /// Whether it is on the list of routes to flush.
+    used: bool,
+    pub callee: Option<Callee>,
+    pub policy: Policy,
+}
+
+/// The function that a connection called last.
+#[repr(C)]
+pub(crate) struct Callee {
+    pub function: Arc<Function>,
+    pub guess: Option<Guess>,
+    pub stats: CallStats,
+}
+
+impl Route {
+    /// Makes `name` the callee, and returns false if there is no such function.
+    #[inline]
+    pub fn aim(&mut self, name: &[u8]) -> bool {
+        if self.callee.as_ref().is_some_and(|callee| callee.function.name.as_bytes() == name) {
+            return true;
+        }
+        self.flush_callee();
+        let callee = |function| Callee { function, guess: None, stats: CallStats::default() };
+        self.callee = self.tenant.function(name).map(callee);
+        self.callee.is_some()
+    }
+
+    fn flush_callee(&mut self) {
+        if let Some(callee) = &mut self.callee {
+            self.tenant.count_calls(&callee.function, &core::mem::take(&mut callee.stats));
+        }
+    }
+
+    fn flush(&mut self) {
+        self.flush_callee();
+        self.tenant.reads.fetch_add(core::mem::take(&mut self.reads), Relaxed);
+    }
+}
+
+impl Drop for Route {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    /// By the connection's slot, so no longer than the directory.
+    routes: Vec<Option<Route>>,
+    used: Vec<usize>,
+}
+
+impl Routes {
+    /// The route of connection `id`, which may be out of date but names the right tenant.
+    #[inline]
+    pub fn peek(&self, id: u64) -> Option<&Route> {
+        self.routes.get(slot_of(id))?.as_ref().filter(|route| route.id == id)
+    }
+
+    /// Starts to load the route of `id`.
+    #[inline]
+    pub fn prefetch(&self, id: u64) {
+        if let Some(route) = self.routes.get(slot_of(id)) {
+            skelf_table::prefetch(route);
+        }
+    }
+
+    /// The route of an open connection that belongs to `addr`.
+    #[inline]
+    pub fn find(&mut self, store: &Store, id: u64, addr: SocketAddrV4) -> Option<&mut Route> {
+        let good = |route: &Route| route.generation == route.tenant.generation();
+        if !self.peek(id).is_some_and(good) {
+            self.refresh(store, id)?;
+        }
+        let route = self.routes[slot_of(id)].as_mut().filter(|route| route.addr == addr)?;
+        if !core::mem::replace(&mut route.used, true) {
+            self.used.push(slot_of(id));
+        }
+        Some(route)
+    }
+
+    #[cold]
+    fn refresh(&mut self, store: &Store, id: u64) -> Option<()> {
+        // A connection leaves the directory before its tenant's generation rises, so a generation
+        // read under the directory's lock cannot already cover its closing.
+        if id == 0 {
+            return None;
+        }
+        let (connection, generation) = {
+            let directory = store.directory.lock();
+            let connection = directory.get(id)?;
+            (connection.clone(), connection.tenant.generation())
+        };
+        if self.routes.len() <= slot_of(id) {
+            self.routes.resize_with(slot_of(id) + 1, || None);
+        }
+        let (tenant, addr) = (connection.tenant.clone(), connection.addr);
+        let (policy, callee) = (tenant.policy(), None);
+        let route = Route {
+            id,
+            generation,
+            tenant,
+            connection,
+            reads: 0,
+            addr,
+            used: false,
+            callee,
+            policy,
+        };
+        self.routes[slot_of(id)] = Some(route);
+        Some(())
+    }
+
+    /// Publishes the counters of the routes used since the last flush, and marks them as alive.
+    pub fn flush(&mut self, now_ns: u64) {
+        for slot in self.used.drain(..) {
+            if let Some(route) = &mut self.routes[slot] {
+                route.used = false;
+                route.flush();
+                route.connection.heard_at_ns.store(now_ns, Relaxed);
+            }
+        }
+    }
+
+    /// Lets go of closed connections, removed tenants and replaced code.
+    pub fn sweep(&mut self) {
+        for route in &mut self.routes {
+            route.take_if(|route| route.generation != route.tenant.generation());
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Takes frames off the network in stages, so that the cache misses of a batch overlap.
+
+use arrayvec::ArrayVec;
+use skelf_wire::{
+    Call, Codec, ErrorCode, Frame, Frames, Header, Hello, Key, Kind, MAX_BODY_BYTES, MAX_KEY_BYTES,
+    Malformed, Prove, Reader, Rest, Status, flags,
+};
+
+use super::{Core, Worker};
+use crate::plain::{STAGE, on_wire};
+use crate::routes::Route;
+use crate::{Datagram, Outbox, Peer};
+
+/// A frame on its way through the stages.
+struct Staged<'a> {
+    frame: Frame<'a>,
+    peer: Peer,
+    /// The hash of the key that it will read first, if that is known.
+    hash: Option<u64>,
+}
+
+/// How much time each tenant has had on arrival in this turn. Tenants may share an entry.
+pub(super) struct Shares {
+    /// The turn in which an entry was last used, and the time charged to it then.
+    entries: [(u32, u32); 256],
+    turn: u32,
+    served: u64,
+}
+
+impl Shares {
+    pub fn new() -> Self {
+        Self { entries: [(0, 0); 256], turn: 1, served: 0 }
+    }
+
+    /// The tenant's time in this turn. Asking counts it as served.
+    #[inline]
+    pub fn of(&mut self, tenant: u64) -> &mut u32 {
+        let entry = &mut self.entries[usize::from(tenant as u8)];
+        if entry.0 != self.turn {
+            *entry = (self.turn, 0);
+            self.served += 1;
+        }
+        &mut entry.1
+    }
+
+    /// Returns how many tenants were served on arrival.
+    pub fn end_turn(&mut self) -> u64 {
+        self.turn = self.turn.wrapping_add(1);
+        core::mem::take(&mut self.served)
+    }
+}
+
+impl Worker {
+    /// Serves or queues the requests in `datagrams`. Call [`run`](Self::run) next.
+    pub fn receive(&mut self, datagrams: &[Datagram<'_>], out: &mut dyn Outbox) {
+        if datagrams.is_empty() {
+            return;
+        }
+        self.core.read_clocks();
+        self.turn_began_ns.get_or_insert(self.core.now_ns);
+        self.core.stats.datagrams += datagrams.len() as u64;
+        let arrived_ns = self.core.now_ns;
+        let mut stage = ArrayVec::<Staged<'_>, STAGE>::new();
+        for (index, &Datagram { peer, payload }) in datagrams.iter().enumerate() {
+            self.core.stats.malformed += u64::from(payload.first().is_none_or(|&byte| byte == 0));
+            for frame in Frames::new(payload) {
+                let Ok(frame) = frame else {
+                    self.core.stats.malformed += 1;
+                    break;
+                };
+                self.routes.prefetch(frame.header.connection);
+                stage.push(Staged { frame, peer, hash: None });
+                if stage.is_full() {
+                    self.serve_stage(&mut stage, datagrams.len() - 1 - index, arrived_ns, out);
+                }
+            }
+        }
+        self.serve_stage(&mut stage, 0, arrived_ns, out);
+    }
+
+    fn serve_stage(
+        &mut self,
+        stage: &mut ArrayVec<Staged<'_>, STAGE>,
+        datagrams_left: usize,
+        arrived_ns: u64,
+        out: &mut dyn Outbox,
+    ) {
+        self.prefetch(stage);
+        self.core.now_is_fresh = false;
+        self.core.turn.requests += stage.len() as u64;
+        self.core.turn.unread = stage.len() + datagrams_left;
+        for Staged { frame, peer, hash } in &*stage {
+            let core = &mut self.core;
+            core.turn.unread -= 1;
+            let header = &frame.header;
+            let served = match self.routes.find(&core.store, header.connection, peer.addr) {
+                Some(route) => {
+                    if core.quick_get(route, frame, *peer, *hash, out) {
+                        continue;
+                    }
+                    core.serve(route, frame, *peer, arrived_ns, out)
+                }
+                None => core.greet(frame, *peer, out),
+            };
+            core.stats.malformed += u64::from(served.is_err());
+        }
+        stage.clear();
+        self.core.queue_unparked();
+    }
+
+    /// Each pass starts the loads that the next one needs.
+    #[inline]
+    fn prefetch(&self, stage: &mut [Staged<'_>]) {
+        let route = |staged: &Staged<'_>| self.routes.peek(staged.frame.header.connection);
+        for staged in &*stage {
+            let Some(route) = route(staged) else { continue };
+            skelf_table::prefetch(&*route.tenant);
+            if staged.frame.header.kind != Kind::Get {
+                skelf_table::prefetch(&*route.connection);
+                skelf_table::prefetch(&route.callee);
+            }
+        }
+        for route in stage.iter().filter_map(route) {
+            route.tenant.heap().prefetch_heap(self.core.index);
+        }
+        for staged in &mut *stage {
+            let Some(route) = route(staged) else { continue };
+            let heap = route.tenant.heap();
+            staged.hash = first_key(route, &staged.frame).map(|(table, key)| heap.hash(table, key));
+            staged.hash.inspect(|&hash| heap.prefetch_bucket(hash));
+        }
+        for staged in &*stage {
+            if let (Some(route), Some(hash)) = (route(staged), staged.hash) {
+                route.tenant.heap().prefetch_record(hash);
+            }
+        }
+    }
+}
+
+#[inline]
+fn first_key<'a>(route: &Route, frame: &Frame<'a>) -> Option<(u64, &'a [u8])> {
+    match frame.header.kind {
+        Kind::Get | Kind::Put | Kind::Delete => {
+            Reader(frame.body).field().ok().map(|Key { table, key }| (table, key))
+        }
+        Kind::Call => route.callee.as_ref()?.guess?.key(Call::parse(frame.body).ok()?.args.0),
+        _ => None,
+    }
+}
+
+impl Core {
+    /// Answers a get that needs no place in the window: unordered, valid, and one frame long.
+    #[inline]
+    fn quick_get(
+        &mut self,
+        route: &mut Route,
+        frame: &Frame<'_>,
+        peer: Peer,
+        hash: Option<u64>,
+        out: &mut dyn Outbox,
+    ) -> bool {
+        let header = &frame.header;
+        if header.kind != Kind::Get || header.has(flags::ORDERED) {
+            return false;
+        }
+        let Ok(Key { table, key }) = Key::parse(frame.body) else { return false };
+        let heap = route.tenant.heap();
+        let hash = hash.unwrap_or_else(|| heap.hash(table, key));
+        let pin = heap.pin(self.index);
+        let record = heap.get(&pin, hash, table, key, self.now_ms).map(on_wire);
+        let valid = (1..=MAX_KEY_BYTES).contains(&key.len());
+        if !valid || record.encoded_len() > MAX_BODY_BYTES || route.tenant.unflushed().is_some() {
+            return false;
+        }
+        self.replies.packer.frame(out, peer, header.answer(Kind::Reply, Status::Ok), &record);
+        route.reads += 1;
+        self.shares.of(route.tenant.id());
+        self.now_is_fresh = false;
+        true
+    }
+
+    /// Answers a frame that belongs to no connection.
+    #[cold]
+    fn greet(
+        &mut self,
+        frame: &Frame<'_>,
+        peer: Peer,
+        out: &mut dyn Outbox,
+    ) -> Result<(), Malformed> {
+        let (header, packer) = (&frame.header, &mut self.replies.packer);
+        self.now_is_fresh = false;
+        let refusal = match header.kind {
+            Kind::Hello => {
+                Hello::parse(frame.body)?;
+                let challenge = self.store.challenge(peer.addr, header.id, self.now_ns);
+                packer.stranger(out, peer, header.answer(Kind::Challenge, Status::Ok), &challenge);
+                return Ok(());
+            }
+            Kind::Prove => match self.store.welcome(
+                peer.addr,
+                header.id,
+                &Prove::parse(frame.body)?,
+                self.now_ns,
+            ) {
+                Ok(welcome) => {
+                    packer.stranger(out, peer, header.answer(Kind::Welcome, Status::Ok), &welcome);
+                    return Ok(());
+                }
+                Err(refusal) => refusal,
+            },
+            Kind::Close => return Ok(()),
+            // Answering an answer could set two servers talking for ever.
+            kind if kind as u8 >= Kind::Challenge as u8 => {
+                return Err(Malformed("it is not a request"));
+            }
+            _ => Status::Error(ErrorCode::ConnectionLost),
+        };
+        let answer: Header = header.answer(Kind::Reply, refusal);
+        packer.stranger(out, peer, answer, &Rest(&[]));
+        Ok(())
+    }
+}
