@@ -13,7 +13,7 @@ mod window;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use fatfs::{FileSystem, FsOptions};
 use skelf_partition::{BLANK_BYTES, SECTOR_BYTES};
@@ -21,25 +21,11 @@ use skelf_partition::{BLANK_BYTES, SECTOR_BYTES};
 pub use layout::{create_data_disk, create_image};
 use window::Window;
 
-/// The name under which QEMU's `-fw_cfg` replaces the image's `skelf.toml`.
-pub const FW_CFG_NAME: &str = "opt/skelf/config";
 /// The largest `skelf.toml` that the appliance reads.
 pub const CONFIG_BYTES_MAX: usize = 64 << 10;
 
 const CONFIG_PATH: &str = "skelf.toml";
 const KERNEL_PATH: &str = "skelf.elf";
-
-/// The UEFI firmware for QEMU's `-bios`: `$SKELF_FIRMWARE`, or where distributions install it.
-pub fn firmware() -> Option<PathBuf> {
-    let installed = [
-        "/usr/share/ovmf/OVMF.fd",
-        "/usr/share/qemu/OVMF.fd",
-        "/usr/share/edk2/x64/OVMF.4m.fd",
-        "/usr/share/edk2/ovmf/OVMF_CODE.fd",
-    ];
-    let chosen = std::env::var_os("SKELF_FIRMWARE").map(PathBuf::from);
-    chosen.or_else(|| installed.into_iter().map(PathBuf::from).find(|path| path.is_file()))
-}
 
 /// Writes a copy of the raw image `source` to `target`, with `toml` as its `skelf.toml`.
 ///

@@ -18,7 +18,7 @@ pub fn pack(templates: &Path, image: &Path, output: &Path) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let check_config = fs::read(templates.join("check.toml"))?;
     skelf_image::configure(image, &scratch.path().join("check.img"), &check_config)?;
-    let firmware = skelf_image::firmware().context("no UEFI firmware: apt install ovmf")?;
+    let firmware = skelf_qemu::Firmware::find()?.code;
     fs::create_dir_all(output)?;
 
     let mut packer = packer("build");
