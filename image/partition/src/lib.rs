@@ -21,7 +21,7 @@ pub const DATA_TYPE: &str = "5ce1fda7-a000-4b6e-9d1c-736b656c6631";
 /// Partitions start and end on multiples of this, 1 MiB.
 pub const ALIGN_SECTORS: u64 = 2048;
 /// A data partition whose first bytes, this many, are all zero has never been used.
-pub const BLANK_BYTES: usize = 64 << 10;
+pub const BLANK_BYTES: usize = 1 << 20;
 
 const DATA: GptPartitionType = GptPartitionType(Guid::parse_or_panic(DATA_TYPE));
 const ENTRY_BYTES: usize = size_of::<GptPartitionEntry>();

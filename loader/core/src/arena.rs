@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use skelf_abi::{ALIGN, Bytes};
 
-use crate::Fault;
+use crate::{Fault, Platform};
 
 const MIN_BLOCK_BYTES: usize = 16;
 const MAX_SMALL_BYTES: usize = 2048;
@@ -69,16 +69,20 @@ impl Drop for Chunk {
 }
 
 /// A runner's zeroed chunks.
-#[derive(Default)]
 pub(crate) struct Spares {
+    platform: &'static dyn Platform,
     chunks: Vec<Chunk>,
     bytes: usize,
 }
 
 impl Spares {
+    pub fn new(platform: &'static dyn Platform) -> Self {
+        Self { platform, chunks: Vec::new(), bytes: 0 }
+    }
+
     fn take(&mut self, len: usize) -> Option<Chunk> {
         let Some(position) = self.chunks.iter().rposition(|chunk| chunk.len == len) else {
-            return Chunk::new(len);
+            return self.platform.can_spare(len).then(|| Chunk::new(len))?;
         };
         self.bytes -= len;
         Some(self.chunks.remove(position))

@@ -76,7 +76,7 @@ impl Runner {
         // SAFETY: the top of the new stack is writable and aligned, and no frame reaches it.
         unsafe { (stack.addresses().end as *mut *const Watch).sub(1).write(Arc::as_ptr(&watch)) };
         let idle = Vec::with_capacity(MAX_IDLE_INVOCATIONS);
-        Ok(Self { platform, stack, watch, idle, spares: Spares::default() })
+        Ok(Self { platform, stack, watch, idle, spares: Spares::new(platform) })
     }
 
     /// The state that this runner shares with its watchdog and its handlers.
