@@ -45,6 +45,7 @@ impl Heap {
         let Some(state) = self.shared.state.try_lock() else { return true };
         let mut writer = Writer { heap: &self.shared, state };
         writer.state.now_ms = writer.state.now_ms.max(now_ms);
+        self.shared.forget_idle_slots();
         let mut worked = writer.reclaim(FREE_BATCH);
         if writer.sweep_is_due() {
             writer.sweep_segment();

@@ -16,7 +16,7 @@ use crate::sync::Word;
 /// and any number of threads may share a slot, at some cost in speed.
 pub const READER_SLOTS: usize = 32;
 
-/// The epoch word holds the epoch above one bit for each slot that has ever been used.
+/// The epoch word holds the epoch above one bit for each slot that is in use.
 const ONE_EPOCH: u64 = 1 << READER_SLOTS;
 
 #[derive(Default)]
@@ -111,6 +111,33 @@ impl Heap {
 }
 
 impl Shared {
+    /// Whether only one slot is in use, and holds no pin: then nothing is being read. Looking at
+    /// several slots would cost a cache miss for each. Needs the heap's lock.
+    pub(crate) fn is_quiet(&self) -> bool {
+        let slots = self.epoch.load() % ONE_EPOCH;
+        if slots.count_ones() > 1 {
+            return false;
+        }
+        // What has just left the index must be visibly gone before the pins are counted.
+        self.stamp.add(0);
+        let is_idle = |slot: &ReaderSlot| slot.0.iter().all(|count| count.load() == 0);
+        self.epoch.load() % ONE_EPOCH == slots
+            && self.readers.get(slots.trailing_zeros() as usize).is_none_or(is_idle)
+    }
+
+    /// Forgets the slots that hold no pin; the next pin on one marks it again. Needs the lock.
+    pub(crate) fn forget_idle_slots(&self) {
+        let epoch = self.epoch.load();
+        let slots = epoch % ONE_EPOCH;
+        if slots.count_ones() > 1 && self.epoch.replace(epoch, epoch - slots) {
+            let is_busy = |slot: &usize| {
+                slots >> slot & 1 != 0
+                    && self.readers[*slot].0.iter().any(|count| count.load() != 0)
+            };
+            self.epoch.set_bits((0..READER_SLOTS).filter(is_busy).map(|slot| 1 << slot).sum());
+        }
+    }
+
     /// Starts a new epoch if no pin is left from the one before this. Needs the heap's lock.
     pub(crate) fn advance_epoch(&self) -> bool {
         let epoch = self.epoch.load();

@@ -74,6 +74,7 @@ struct Class {
     free: u32,
 }
 
+#[repr(C)]
 pub(crate) struct Slabs {
     memory: Memory,
     all: u32,
@@ -85,6 +86,12 @@ pub(crate) struct Slabs {
 impl Slabs {
     pub fn new(memory: Memory) -> Self {
         Self { memory, all: 0, free_bytes: 0, classes: [Class::default(); CLASSES] }
+    }
+
+    /// About where the class of a key and value of `bytes` in all lies within `Self`.
+    pub fn class_offset(bytes: usize) -> usize {
+        let class = class_of((bytes as u64 + 14).next_multiple_of(8)).min(CLASSES - 1);
+        core::mem::offset_of!(Self, classes) + class * size_of::<Class>()
     }
 
     /// A block of at least `bytes`, with version 0. Returns its record's offset.

@@ -128,7 +128,13 @@ impl<'h> Writer<'h> {
         }
         self.state.records -= 1;
         self.state.payload_bytes -= payload_bytes(record);
-        if !self.keep_for_snapshot(hash, entry.slot.record(), record.version()) {
+        if self.keep_for_snapshot(hash, entry.slot.record(), record.version()) {
+            return;
+        }
+        if !self.heap.mirrored && self.heap.is_quiet() {
+            // Freed now, while its lines are still in the cache.
+            self.state.slabs.free(&self.heap.budget, entry.slot.record());
+        } else {
             self.retire_record(entry.slot.record());
         }
     }

@@ -139,13 +139,17 @@ fn a_pinned_record_is_never_reused() {
     explore(800, || {
         let heap = small_heap();
         set(&heap, b"k", &[1; 8]).unwrap();
-        let reader = |heap: &Heap| {
-            let held = heap.pin(0).hold(heap.hash(0, b"k"), 0, b"k", 0).expect("always present");
-            let first = held.record().value()[0];
-            (0..10).for_each(|_| step());
-            assert!(first != 0 && held.record().value() == [first; 8]);
+        let reader = |slot| {
+            move |heap: &Heap| {
+                let held =
+                    heap.pin(slot).hold(heap.hash(0, b"k"), 0, b"k", 0).expect("always present");
+                let first = held.record().value()[0];
+                (0..10).for_each(|_| step());
+                assert!(first != 0 && held.record().value() == [first; 8]);
+            }
         };
-        [task(&heap, churn), task(&heap, reader), task(&heap, reader)].into()
+        [task(&heap, churn), task(&heap, reader(0)), task(&heap, reader(0)), task(&heap, reader(1))]
+            .into()
     });
 }
 
