@@ -58,18 +58,23 @@ pub(crate) fn unblock() {
     }
 }
 
+/// Sent with the watchdog's signal, to tell it from an application's use of the same one.
+fn mark() -> *mut c_void {
+    ptr::from_ref(&PREVIOUS).cast_mut().cast()
+}
+
 /// A thread that can be interrupted.
-pub(crate) struct Target(libc::pid_t);
+pub(crate) struct Target(libc::pthread_t);
 
 impl Target {
     pub fn this_thread() -> Self {
-        // SAFETY: gettid has no preconditions.
-        Self(unsafe { libc::gettid() })
+        // SAFETY: pthread_self has no preconditions.
+        Self(unsafe { libc::pthread_self() })
     }
 
     pub fn interrupt(&self) {
-        // SAFETY: this only signals a thread of this process, which has our handler.
-        unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.0, INTERRUPT) };
+        // SAFETY: the thread is alive, since it leaves the watchdog's round before it exits.
+        unsafe { libc::pthread_sigqueue(self.0, INTERRUPT, libc::sigval { sival_ptr: mark() }) };
     }
 }
 
@@ -110,7 +115,7 @@ unsafe fn claim(signal: c_int, info: &libc::siginfo_t, context: &mut libc::mcont
             return info.si_code > 0
                 && watch.on_fault(&mut registers, fault, info.si_addr() as u64);
         }
-        let ours = info.si_code == libc::SI_TKILL && info.si_pid() == libc::getpid();
+        let ours = info.si_code == libc::SI_QUEUE && info.si_value().sival_ptr == mark();
         if ours {
             watch.on_interrupt(&mut registers, ran_us());
         }
