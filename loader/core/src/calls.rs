@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use alloc::string::String;
+use core::ffi::{c_int, c_void};
 use core::{fmt::Write, slice};
 
 use skelf_abi::{self as abi, Bytes, Draft, Record, status};
@@ -33,19 +34,19 @@ const MAX_FILE_BYTES: usize = 256;
 
 unsafe extern "C" {
     // Only the addresses are taken. These hold no state, so they can be cut off anywhere.
-    static memcpy: u8;
-    static memmove: u8;
-    static memset: u8;
-    static memcmp: u8;
+    fn memcpy(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    fn memmove(to: *mut c_void, from: *const c_void, len: usize) -> *mut c_void;
+    fn memset(to: *mut c_void, byte: c_int, len: usize) -> *mut c_void;
+    fn memcmp(left: *const c_void, right: *const c_void, len: usize) -> c_int;
 }
 
 /// The address of the import called `name`, if an extension may have it.
 pub(crate) fn resolve(name: &str) -> Option<usize> {
     Some(match name {
-        "memcpy" => &raw const memcpy as usize,
-        "memmove" => &raw const memmove as usize,
-        "memset" => &raw const memset as usize,
-        "memcmp" | "bcmp" => &raw const memcmp as usize,
+        "memcpy" => memcpy as *const () as usize,
+        "memmove" => memmove as *const () as usize,
+        "memset" => memset as *const () as usize,
+        "memcmp" | "bcmp" => memcmp as *const () as usize,
         "skelf_arena_alloc" => gate!(arena_alloc),
         "skelf_arena_free" => gate!(arena_free),
         "skelf_panic" => gate!(panic),

@@ -23,7 +23,9 @@ impl Tree {
     fn class(&self, features: &[f32]) -> u32 {
         match self {
             Self::Leaf(class) => *class,
-            Self::Split(at, limit, sides) => sides[usize::from(features[*at] > *limit)].class(features),
+            Self::Split(at, limit, sides) => {
+                sides[usize::from(features[*at] > *limit)].class(features)
+            }
         }
     }
 
@@ -60,7 +62,10 @@ fn logistic_regression_matches_the_standard_librarys_arithmetic() {
         let expected = 1.0 / (1.0 + (-z).exp());
         let reply = store.call(classify::logistic, args(&features, b"model")).unwrap();
         let probability = f64::from(f32::from_le_bytes(reply.try_into().unwrap()));
-        assert!((probability - expected).abs() <= expected * 1e-6 + 1e-37, "{probability} {expected}");
+        assert!(
+            (probability - expected).abs() <= expected * 1e-6 + 1e-37,
+            "{probability} {expected}"
+        );
     }
 }
 
@@ -83,7 +88,8 @@ fn trees_and_forests_match_a_recursive_model() {
             assert_eq!(reply, tree.class(&features).to_le_bytes());
             votes[tree.class(&features) as usize] += 1;
         }
-        let winner = votes.iter().position(|count| Some(count) == votes.iter().max()).unwrap() as u32;
+        let winner =
+            votes.iter().position(|count| Some(count) == votes.iter().max()).unwrap() as u32;
         let reply = store.call(classify::forest, args(&features, b"forest")).unwrap();
         assert_eq!(reply, winner.to_le_bytes());
     }

@@ -11,7 +11,8 @@ fn pointer(rng: &mut Rng) -> String {
 }
 
 fn value(rng: &mut Rng) -> Value {
-    let values = [json!(1), json!("s"), json!([1, [2], {}]), json!({"a": [], "b": {"a": 1}, "x/y": 1})];
+    let values =
+        [json!(1), json!("s"), json!([1, [2], {}]), json!({"a": [], "b": {"a": 1}, "x/y": 1})];
     values[rng.usize(..values.len())].clone()
 }
 
@@ -24,15 +25,24 @@ fn patches_match_another_implementation_and_apply_whole_or_not_at_all() {
             let op = ["add", "add", "remove", "replace", "copy", "move", "test"][rng.usize(..7)];
             // The RFC leaves removing or moving the whole document open.
             let root = if op == "remove" { "/a" } else { "" };
-            let (path, from) = (root.to_owned() + &pointer(&mut rng), "/a".to_owned() + &pointer(&mut rng));
+            let (path, from) =
+                (root.to_owned() + &pointer(&mut rng), "/a".to_owned() + &pointer(&mut rng));
             json!({"op": op, "path": path, "from": from, "value": value(&mut rng)})
         };
-        let patch = if applied % 4 == 0 { json!([operation(), operation()]) } else { json!([operation()]) };
+        let patch =
+            if applied % 4 == 0 { json!([operation(), operation()]) } else { json!([operation()]) };
         let operations: json_patch::Patch = json::from_value(patch.clone()).unwrap();
-        let before = model.clone();
-        let expected = json_patch::patch(&mut model, &operations).ok().map(|()| model.to_string());
+        let (before, mut after) = (model.to_string(), model.clone());
+        let expected = json_patch::patch_unsafe(&mut after, &operations).ok().map(|()| {
+            model = after;
+            model.to_string()
+        });
         applied += usize::from(expected.is_some());
-        assert_eq!(store.call_text(apply, format!("doc {patch}")).ok(), expected, "{before} {patch}");
+        assert_eq!(
+            store.call_text(apply, format!("doc {patch}")).ok(),
+            expected,
+            "{before} {patch}"
+        );
     }
     assert!(applied > 300, "only {applied} patches applied");
 }

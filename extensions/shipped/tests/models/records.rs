@@ -58,7 +58,10 @@ fn the_economy_matches_a_ledger_and_keeps_its_total() {
             ledger[to] += amount;
             format!("{} {}", ledger[from], ledger[to])
         });
-        assert_eq!(store.call_text(economy::transfer, format!("{from} {to} {amount}")).ok(), expected);
+        assert_eq!(
+            store.call_text(economy::transfer, format!("{from} {to} {amount}")).ok(),
+            expected
+        );
         assert_eq!(store.call_text(economy::total, "0 8").unwrap(), "800");
     }
     assert_eq!(store.call_text(economy::balance, "3").unwrap(), ledger[3].to_string());
@@ -67,7 +70,8 @@ fn the_economy_matches_a_ledger_and_keeps_its_total() {
 #[test]
 fn friends_matches_an_adjacency_matrix() {
     const PEOPLE: usize = 40;
-    let (mut store, mut rng, mut knows) = (Store::new(), Rng::with_seed(1), [[false; PEOPLE]; PEOPLE]);
+    let (mut store, mut rng) = (Store::new(), Rng::with_seed(1));
+    let mut knows = [[false; PEOPLE]; PEOPLE];
     for _ in 0..300 {
         let (a, b) = (rng.usize(..PEOPLE), rng.usize(..PEOPLE));
         let expected = (a != b).then(|| u8::from(!knows[a][b]).to_string());
@@ -75,9 +79,15 @@ fn friends_matches_an_adjacency_matrix() {
         (knows[a][b], knows[b][a]) = (a != b, a != b);
 
         let (a, b) = (rng.usize(..PEOPLE), rng.usize(..PEOPLE));
-        let count = |test: &dyn Fn(usize) -> bool| (0..PEOPLE).filter(|c| test(*c)).count().to_string();
-        let far = |c| c != a && !knows[a][c] && (0..PEOPLE).any(|via| knows[a][via] && knows[via][c]);
-        assert_eq!(store.call_text(friends::count, a.to_string()).unwrap(), count(&|c| knows[a][c]));
+        let count =
+            |test: &dyn Fn(usize) -> bool| (0..PEOPLE).filter(|c| test(*c)).count().to_string();
+        let far = |c: usize| {
+            c != a && !knows[a][c] && (0..PEOPLE).any(|via| knows[a][via] && knows[via][c])
+        };
+        assert_eq!(
+            store.call_text(friends::count, a.to_string()).unwrap(),
+            count(&|c| knows[a][c])
+        );
         assert_eq!(store.call_text(friends::reach, a.to_string()).unwrap(), count(&far));
         let mutual = store.call_text(friends::mutual, format!("{a} {b}")).unwrap();
         assert_eq!(mutual, count(&|c| knows[a][c] && knows[b][c]));
@@ -138,7 +148,9 @@ fn bcrypt_gives_the_published_hashes() {
     }
     assert_eq!(store.call_text(bcrypt::check, "ann U*U").unwrap(), "1");
     assert_eq!(store.call_text(bcrypt::check, "ann U*U*").unwrap(), "0");
-    for setting in ["$2b$04$short", "$2b$03$CCCCCCCCCCCCCCCCCCCCC.", "$2b$04$CCCCCCCCCCCCCCCCCCCCC!"] {
+    for setting in
+        ["$2b$04$short", "$2b$03$CCCCCCCCCCCCCCCCCCCCC.", "$2b$04$CCCCCCCCCCCCCCCCCCCCC!"]
+    {
         assert!(store.call(bcrypt::set, format!("ann {setting} x")).is_err());
     }
 }

@@ -37,7 +37,8 @@ fn a_lock_has_one_holder_and_its_tokens_only_rise() {
     let (mut token, mut until) = (0u64, 0);
     for _ in 0..1000 {
         store.advance_ms(rng.u64(..20));
-        let (now, lease, mine) = (store.now_ms(), rng.u64(1..60), token.saturating_sub(rng.u64(..2)));
+        let (now, lease, mine) =
+            (store.now_ms(), rng.u64(1..60), token.saturating_sub(rng.u64(..2)));
         let holds = now < until && mine == token;
         match rng.u8(..3) {
             0 if now < until => assert_eq!(store.call_text(lock::acquire, "l 10").unwrap(), "0"),
@@ -52,7 +53,10 @@ fn a_lock_has_one_holder_and_its_tokens_only_rise() {
                 until = if holds { now + lease } else { until };
             }
             _ => {
-                assert_eq!(store.call_text(lock::release, format!("l {mine}")).unwrap(), flag(holds));
+                assert_eq!(
+                    store.call_text(lock::release, format!("l {mine}")).unwrap(),
+                    flag(holds)
+                );
                 until = if holds { 0 } else { until };
             }
         }
@@ -78,7 +82,8 @@ fn the_leaderboard_matches_sorting_everyone() {
         let expected = rank.map(|rank| format!("{} {}", rank + 1, order[rank].1));
         assert_eq!(store.call_text(leaderboard::rank, format!("b {player}")).ok(), expected);
         let skip = rng.usize(..140);
-        let lines = order.iter().skip(skip).take(5).map(|(name, score)| format!("{name} {score}\n"));
+        let lines =
+            order.iter().skip(skip).take(5).map(|(name, score)| format!("{name} {score}\n"));
         let top = store.call_text(leaderboard::top, format!("b {skip} 5")).unwrap();
         assert_eq!(top, lines.collect::<String>());
     }

@@ -26,7 +26,10 @@ fn objects_match_a_map_and_ids_are_never_reused() {
         match rng.u8(..3) {
             0 => {
                 last += 1;
-                assert_eq!(store.call(tao::obj_add, with_data(&[kind], &data)).unwrap(), words(&[last]));
+                assert_eq!(
+                    store.call(tao::obj_add, with_data(&[kind], &data)).unwrap(),
+                    words(&[last])
+                );
                 model.insert(last, (kind, data));
             }
             1 => {
@@ -47,7 +50,9 @@ fn objects_match_a_map_and_ids_are_never_reused() {
 type Association = (u64, u64, Vec<u8>);
 
 fn listing<'a>(associations: impl Iterator<Item = &'a Association>) -> Vec<u8> {
-    associations.flat_map(|(id2, time, data)| with_data(&[*id2, *time, data.len() as u64], data)).collect()
+    associations
+        .flat_map(|(id2, time, data)| with_data(&[*id2, *time, data.len() as u64], data))
+        .collect()
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn no_damage_to_an_artifact_or_an_elf_panics_the_loader() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut bytes = if seed % 10 == 0 { artifact.clone() } else { elf.clone() };
         // Most of the ELF is padding, so aim at the words that are in use.
-        let used: Vec<_> = (0..bytes.len() - 8).step_by(8).filter(|at| bytes[*at] % 0xcc != 0).collect();
+        let used: Vec<_> =
+            (0..bytes.len() - 8).step_by(8).filter(|at| bytes[*at] % 0xcc != 0).collect();
         for _ in 0..rng.usize(1..4) {
             let at = used[rng.usize(..used.len())];
             match rng.u8(..3) {

@@ -48,7 +48,8 @@ pub struct Elf {
 
 impl Elf {
     pub fn new() -> Self {
-        let header = |kind, flags, address, len| Header { kind, flags, address, file_len: len, len };
+        let header =
+            |kind, flags, address, len| Header { kind, flags, address, file_len: len, len };
         let headers = vec![
             header(PT_LOAD, 4, 0, 0x1000),
             header(PT_LOAD, 5, CODE, 0x200),
@@ -75,7 +76,8 @@ impl Elf {
 
     pub fn bytes(&self) -> Vec<u8> {
         let mut file = vec![0; 0x2300];
-        let mut put = |at: u64, bytes: &[u8]| file[at as usize..][..bytes.len()].copy_from_slice(bytes);
+        let mut put =
+            |at: u64, bytes: &[u8]| file[at as usize..][..bytes.len()].copy_from_slice(bytes);
         let words = |words: &[u64]| words.iter().flat_map(|w| w.to_le_bytes()).collect::<Vec<_>>();
 
         put(0, b"\x7fELF\x02\x01\x01");
@@ -101,11 +103,13 @@ impl Elf {
         put(NAMES, names.as_bytes());
         put(HASH + 4, &[3 + self.imports.len() as u8]);
 
-        let slots = (0..self.imports.len() as u64).map(|i| [SLOTS + 8 * i, (3 + i) << 32 | GLOB_DAT, 0]);
+        let slots =
+            (0..self.imports.len() as u64).map(|i| [SLOTS + 8 * i, (3 + i) << 32 | GLOB_DAT, 0]);
         let relocations: Vec<_> = slots.chain(self.relocations.iter().copied()).flatten().collect();
         put(RELOCATIONS, &words(&relocations));
         let (names_len, relocations_len) = (names.len() as u64, 8 * relocations.len() as u64);
-        let tags = [4, HASH, 5, NAMES, 10, names_len, 6, SYMBOLS, 7, RELOCATIONS, 8, relocations_len];
+        let tags =
+            [4, HASH, 5, NAMES, 10, names_len, 6, SYMBOLS, 7, RELOCATIONS, 8, relocations_len];
         put(DATA, &words(&[&tags, self.tags.as_flattened()].concat()));
         file
     }

@@ -84,7 +84,8 @@ fn a_store_call_has_room_at_every_depth() {
 fn an_endless_loop_is_stopped_on_whichever_thread_the_runner_moves_to() {
     let program = Elf::new().code(SPIN).load().unwrap();
     let mut runner = Runner::new(&Linux).unwrap();
-    let mut spin = || assert_eq!(Store::default().run_on(&mut runner, &program, "f", TIGHT).0, OVERRUN);
+    let mut spin =
+        || assert_eq!(Store::default().run_on(&mut runner, &program, "f", TIGHT).0, OVERRUN);
     for _ in 0..3 {
         spin();
         thread::scope(|scope| scope.spawn(&mut spin).join().unwrap());
@@ -123,7 +124,8 @@ fn a_worker_that_is_not_running_is_not_a_runaway() {
 fn the_first_interrupt_of_a_slice_is_free_and_each_slice_starts_afresh() {
     let program = Elf::new().call("skelf_now_ms").code(DONE).load().unwrap();
     let mut runner = Runner::new(&Linux).unwrap();
-    for (interrupts, expected) in [(1, Step::Done), (3, Step::Done), (3, Step::Done), (4, OVERRUN)] {
+    for (interrupts, expected) in [(1, Step::Done), (3, Step::Done), (3, Step::Done), (4, OVERRUN)]
+    {
         let (mut store, watch) = (Store::default(), Arc::clone(runner.watch()));
         store.during_call = Some(Box::new(move || {
             for _ in 0..interrupts {

@@ -71,10 +71,15 @@ fn relocations_write_only_within_the_data_and_point_only_within_the_image() {
         assert!(malformed(|elf| elf.relocations.push([address, RELATIVE, 0])).contains("outside"));
     }
     for target in [0x10_0000, u64::MAX] {
-        assert!(malformed(|elf| elf.relocations.push([SLOTS, RELATIVE, target])).contains("points"));
+        assert!(
+            malformed(|elf| elf.relocations.push([SLOTS, RELATIVE, target])).contains("points")
+        );
     }
     let indirect = 37;
-    assert_eq!(refusal(|elf| elf.relocations.push([SLOTS, indirect, CODE])), LoadError::Relocation(37));
+    assert_eq!(
+        refusal(|elf| elf.relocations.push([SLOTS, indirect, CODE])),
+        LoadError::Relocation(37)
+    );
 }
 
 #[test]
