@@ -17,6 +17,7 @@ mod parts;
 mod reply;
 mod request;
 pub mod stats;
+pub mod stream;
 #[cfg(test)]
 mod tests;
 
