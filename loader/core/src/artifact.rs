@@ -116,6 +116,13 @@ impl Artifact {
         parse(bytes).map(|(label, ..)| label)
     }
 
+    /// Whether an extension or a function may have this name.
+    pub fn check_name(name: &[u8]) -> Result<(), ArtifactError> {
+        let plain = name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte));
+        let fits = (1..=Self::MAX_NAME_BYTES).contains(&name.len());
+        if plain && fits { Ok(()) } else { Err(ArtifactError::Name) }
+    }
+
     /// The extension's name.
     pub fn name(&self) -> &str {
         &self.label.name
@@ -191,21 +198,15 @@ fn take<const N: usize>(rest: &mut &[u8]) -> Result<[u8; N], ArtifactError> {
     Ok(*head)
 }
 
-fn check_name(name: &[u8]) -> Result<(), ArtifactError> {
-    let plain = name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(byte));
-    let fits = (1..=Artifact::MAX_NAME_BYTES).contains(&name.len());
-    if plain && fits { Ok(()) } else { Err(ArtifactError::Name) }
-}
-
 fn read_name(rest: &mut &[u8]) -> Result<String, ArtifactError> {
     let [len] = take(rest)?;
     let name = rest.split_off(..usize::from(len)).ok_or(ArtifactError::Length)?;
-    check_name(name)?;
+    Artifact::check_name(name)?;
     Ok(name.iter().copied().map(char::from).collect())
 }
 
 fn write_name(body: &mut Vec<u8>, name: &str) -> Result<(), ArtifactError> {
-    check_name(name.as_bytes())?;
+    Artifact::check_name(name.as_bytes())?;
     body.push(name.len() as u8);
     body.extend_from_slice(name.as_bytes());
     Ok(())
