@@ -22,6 +22,8 @@ pub const MAX_MULTIGET_KEYS: usize = 1 << 16;
 pub const MAX_TEXT_BYTES: usize = 1024;
 /// Arguments, values and write buffers start at a multiple of this.
 pub const ALIGN: usize = 8;
+/// The size of [`Call::room`].
+pub const ROOM_BYTES: usize = 256;
 
 /// What the entry point returns.
 pub mod exit {
@@ -72,6 +74,8 @@ pub struct Call {
     pub task: *mut u8,
     /// The function's position in the artifact's list.
     pub function: u32,
+    /// Aligned space in the arena, so that a small task starts with no call to the host.
+    pub room: *mut u8,
 }
 
 /// The answer to a get. The bytes stay in place until the invocation ends.

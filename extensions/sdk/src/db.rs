@@ -54,15 +54,8 @@ impl Db {
 
     /// A view of the value under `key`, with no copy.
     #[inline]
-    pub async fn get(&self, table: u64, key: &[u8]) -> Result<Option<ReadBuf>> {
-        check_key(key)?;
-        loop {
-            let (status, found) = self.0.get(table, key);
-            Pause::after(status).await;
-            if status != status::WAIT {
-                return Ok(found);
-            }
-        }
+    pub fn get(&self, table: u64, key: &[u8]) -> impl Future<Output = Result<Option<ReadBuf>>> {
+        Get { db: self, table, key, held: None }
     }
 
     /// The values under `keys`, in the same order. The server prefetches them together, and a client
@@ -146,8 +139,12 @@ impl Db {
 
     /// Lets others run if the time slice is spent, and otherwise costs a few nanoseconds.
     #[inline]
-    pub async fn yield_now(&self) {
-        Pause::after(self.0.yield_now()).await;
+    pub fn yield_now(&self) -> impl Future<Output = ()> {
+        let mut yielded = false;
+        core::future::poll_fn(move |_| {
+            yielded = !yielded && self.0.yield_now() != status::READY;
+            if yielded { Poll::Pending } else { Poll::Ready(()) }
+        })
     }
 
     /// Writes a line for `skelf logs`, cut to 1,024 bytes.
@@ -168,6 +165,34 @@ struct Reply<'a>(&'a Db);
 impl Write for Reply<'_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.resp(text.as_bytes()).map_err(|_| fmt::Error)
+    }
+}
+
+/// Written by hand because the compiler does not inline an `async fn`, and passing its result
+/// through memory costs more than the call to the host.
+struct Get<'db, 'key> {
+    db: &'db Db,
+    table: u64,
+    key: &'key [u8],
+    /// The answer, while the invocation yields.
+    held: Option<Option<ReadBuf>>,
+}
+
+impl Future for Get<'_, '_> {
+    type Output = Result<Option<ReadBuf>>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        if let Some(found) = self.held.take() {
+            return Poll::Ready(Ok(found));
+        }
+        check_key(self.key)?;
+        match self.db.0.get(self.table, self.key) {
+            (status::READY, found) => return Poll::Ready(Ok(found)),
+            (status::YIELD, found) => self.held = Some(found),
+            _ => {}
+        }
+        Poll::Pending
     }
 }
 

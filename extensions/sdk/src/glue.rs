@@ -1,14 +1,13 @@
 //! What [`export!`](crate::export) expands to. Only the builder's glue crate uses it.
 #![allow(unsafe_code)]
 
-use alloc::boxed::Box;
 use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-use skelf_abi::{Bytes, MAX_TEXT_BYTES, exit, imports};
+use skelf_abi::{ALIGN, Bytes, MAX_TEXT_BYTES, ROOM_BYTES, exit, imports};
 pub use skelf_abi::{Call, VERSION};
 
 use crate::{Db, Result};
@@ -59,8 +58,13 @@ pub unsafe fn resume<'a, Task: Future<Output = Result<()>>>(
     let task = unsafe {
         if (*call).task.is_null() {
             let db = &*(&raw const (*call).args).cast::<Db>();
-            // Allocating first lets the task be built in place.
-            (*call).task = Box::into_raw(Box::write(Box::new_uninit(), function(db))).cast();
+            let place = if size_of::<Task>() <= ROOM_BYTES && align_of::<Task>() <= ALIGN {
+                (*call).room
+            } else {
+                Arena.alloc(Layout::new::<Task>())
+            };
+            place.cast::<Task>().write(function(db));
+            (*call).task = place;
         }
         Pin::new_unchecked(&mut *(*call).task.cast::<Task>())
     };

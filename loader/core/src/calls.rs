@@ -6,20 +6,22 @@
 
 use alloc::string::String;
 use core::ffi::{c_int, c_void};
+use core::sync::atomic::Ordering::Relaxed;
 use core::{fmt::Write, slice};
 
 use skelf_abi::{self as abi, Bytes, Draft, Record, status};
 
 use crate::arena::{Arena, Spares};
-use crate::switch::gate;
+use crate::switch::{Handler, Top, gate};
 use crate::{Fault, Host, Keys, Lookup, Step, Stop};
 
 /// Everything that the imports of one slice can reach.
-pub(crate) struct Context<'a> {
-    pub host: &'a mut dyn Host,
+pub(crate) struct Context<'a, H: ?Sized> {
+    pub host: &'a mut H,
     pub arena: &'a mut Arena,
     pub spares: &'a mut Spares,
     pub message: &'a mut String,
+    pub top: &'a Top,
     /// What it means if the extension now suspends.
     pub pause: Step,
     /// Set by the import that ended the invocation.
@@ -40,33 +42,67 @@ unsafe extern "C" {
     fn memcmp(left: *const c_void, right: *const c_void, len: usize) -> c_int;
 }
 
-/// The address of the import called `name`, if an extension may have it.
-pub(crate) fn resolve(name: &str) -> Option<usize> {
-    Some(match name {
-        "memcpy" => memcpy as *const () as usize,
-        "memmove" => memmove as *const () as usize,
-        "memset" => memset as *const () as usize,
-        "memcmp" | "bcmp" => memcmp as *const () as usize,
-        "skelf_arena_alloc" => gate!(arena_alloc),
-        "skelf_arena_free" => gate!(arena_free),
-        "skelf_panic" => gate!(panic),
-        "skelf_fail" => gate!(fail),
-        "skelf_get" => gate!(get),
-        "skelf_announce" => gate!(announce),
-        "skelf_draft" => gate!(draft),
-        "skelf_put" => gate!(put),
-        "skelf_discard" => gate!(discard),
-        "skelf_set" => gate!(set),
-        "skelf_delete" => gate!(delete),
-        "skelf_resp" => gate!(resp),
-        "skelf_log" => gate!(log),
-        "skelf_now_ms" => gate!(now_ms),
-        "skelf_yield" => gate!(yield_now),
-        _ => return None,
-    })
+/// Numbers the imports. Code is linked to the gates once, and each kind of host has its own table of
+/// handlers, so that its methods are inlined into them.
+macro_rules! imports {
+    ($($index:literal $name:literal $handler:ident,)*) => {
+        /// The address of the import called `name`, if an extension may have it.
+        pub(crate) fn resolve(name: &str) -> Option<usize> {
+            let function = match name {
+                "memcpy" => memcpy as *const (),
+                "memmove" => memmove as *const (),
+                "memset" => memset as *const (),
+                "memcmp" | "bcmp" => memcmp as *const (),
+                $($name => gate::<$index> as *const (),)*
+                _ => return None,
+            };
+            Some(function as usize)
+        }
+
+        impl<H: Host + ?Sized> Context<'_, H> {
+            pub const HANDLERS: &'static [Handler] = &[$({
+                unsafe extern "C" fn serve<H: Host + ?Sized>(
+                    a: u64, b: u64, c: u64, d: u64, e: u64, context: *mut c_void,
+                ) -> u64 {
+                    // SAFETY: `enter` was given this table with a context of this type, which nothing
+                    // else uses during a slice.
+                    let context = unsafe { &mut *context.cast::<Context<H>>() };
+                    // SAFETY: the builder vouches that the extension passes what the ABI declares.
+                    unsafe { $handler(context, [a, b, c, d, e]) }.unwrap_or_else(|how| context.end(how))
+                }
+                serve::<H>
+            }),*];
+        }
+    };
 }
 
-impl Context<'_> {
+imports! {
+    0 "skelf_arena_alloc" arena_alloc,
+    1 "skelf_arena_free" arena_free,
+    2 "skelf_panic" panic,
+    3 "skelf_fail" fail,
+    4 "skelf_get" get,
+    5 "skelf_announce" announce,
+    6 "skelf_draft" draft,
+    7 "skelf_put" put,
+    8 "skelf_discard" discard,
+    9 "skelf_set" set,
+    10 "skelf_delete" delete,
+    11 "skelf_resp" resp,
+    12 "skelf_log" log,
+    13 "skelf_now_ms" now_ms,
+    14 "skelf_yield" yield_now,
+}
+
+impl<H: Host + ?Sized> Context<'_, H> {
+    /// Makes the gate leave the extension instead of returning to it.
+    #[cold]
+    fn end(&mut self, ending: Step) -> u64 {
+        self.ending = Some(ending);
+        self.top.stop.store(u32::MAX, Relaxed);
+        0
+    }
+
     /// The status of a call that is complete.
     #[inline]
     fn complete(&mut self) -> Served {
@@ -85,6 +121,7 @@ impl Context<'_> {
     }
 }
 
+#[inline]
 fn stopped(stop: Stop) -> Step {
     Step::Stopped(Fault::Host(stop))
 }
@@ -115,19 +152,28 @@ unsafe fn text<'a>(start: u64, len: u64, max: usize) -> &'a str {
 }
 
 #[inline]
-unsafe fn arena_alloc(context: &mut Context, [size, align, ..]: [u64; 5]) -> Served {
+unsafe fn arena_alloc(
+    context: &mut Context<impl Host + ?Sized>,
+    [size, align, ..]: [u64; 5],
+) -> Served {
     let block = context.arena.alloc(size as usize, align as usize, context.spares);
     block.map(|block| block as u64).map_err(Step::Stopped)
 }
 
 #[inline]
-unsafe fn arena_free(context: &mut Context, [block, size, align, ..]: [u64; 5]) -> Served {
+unsafe fn arena_free(
+    context: &mut Context<impl Host + ?Sized>,
+    [block, size, align, ..]: [u64; 5],
+) -> Served {
     // SAFETY: the extension's allocator returns only its own blocks, with their layouts.
     unsafe { context.arena.free(block as *mut u8, size as usize, align as usize, context.spares) };
     Ok(0)
 }
 
-unsafe fn panic(context: &mut Context, [start, len, file, file_len, line]: [u64; 5]) -> Served {
+unsafe fn panic(
+    context: &mut Context<impl Host + ?Sized>,
+    [start, len, file, file_len, line]: [u64; 5],
+) -> Served {
     // SAFETY: both are slices of the extension's.
     let (message, file) =
         unsafe { (text(start, len, abi::MAX_TEXT_BYTES), text(file, file_len, MAX_FILE_BYTES)) };
@@ -135,14 +181,17 @@ unsafe fn panic(context: &mut Context, [start, len, file, file_len, line]: [u64;
     Err(Step::Stopped(Fault::Panic))
 }
 
-unsafe fn fail(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+unsafe fn fail(context: &mut Context<impl Host + ?Sized>, [start, len, ..]: [u64; 5]) -> Served {
     // SAFETY: it is a slice of the extension's.
     context.message.push_str(unsafe { text(start, len, abi::MAX_TEXT_BYTES) });
     Err(Step::Failed)
 }
 
 #[inline]
-unsafe fn get(context: &mut Context, [table, start, len, found, _]: [u64; 5]) -> Served {
+unsafe fn get(
+    context: &mut Context<impl Host + ?Sized>,
+    [table, start, len, found, _]: [u64; 5],
+) -> Served {
     // SAFETY: it is a slice of the extension's.
     let key = unsafe { key(start, len) }?;
     let record = match context.host.get(table, key).map_err(stopped)? {
@@ -158,7 +207,10 @@ unsafe fn get(context: &mut Context, [table, start, len, found, _]: [u64; 5]) ->
     context.complete()
 }
 
-unsafe fn announce(context: &mut Context, [table, keys, count, ..]: [u64; 5]) -> Served {
+unsafe fn announce(
+    context: &mut Context<impl Host + ?Sized>,
+    [table, keys, count, ..]: [u64; 5],
+) -> Served {
     if count as usize > abi::MAX_MULTIGET_KEYS {
         return Err(BAD_CALL);
     }
@@ -170,7 +222,10 @@ unsafe fn announce(context: &mut Context, [table, keys, count, ..]: [u64; 5]) ->
     if ready { Ok(status::READY.into()) } else { context.wait() }
 }
 
-unsafe fn draft(context: &mut Context, [table, start, key_len, len, draft]: [u64; 5]) -> Served {
+unsafe fn draft(
+    context: &mut Context<impl Host + ?Sized>,
+    [table, start, key_len, len, draft]: [u64; 5],
+) -> Served {
     if len as usize > abi::MAX_VALUE_BYTES {
         return Err(BAD_CALL);
     }
@@ -184,17 +239,20 @@ unsafe fn draft(context: &mut Context, [table, start, key_len, len, draft]: [u64
     Ok(0)
 }
 
-unsafe fn put(context: &mut Context, [handle, ..]: [u64; 5]) -> Served {
+unsafe fn put(context: &mut Context<impl Host + ?Sized>, [handle, ..]: [u64; 5]) -> Served {
     context.host.put(handle).map_err(stopped)?;
     context.complete()
 }
 
-unsafe fn discard(context: &mut Context, [handle, ..]: [u64; 5]) -> Served {
+unsafe fn discard(context: &mut Context<impl Host + ?Sized>, [handle, ..]: [u64; 5]) -> Served {
     context.host.discard(handle).map_err(stopped)?;
     Ok(0)
 }
 
-unsafe fn set(context: &mut Context, [table, start, len, value, expiry]: [u64; 5]) -> Served {
+unsafe fn set(
+    context: &mut Context<impl Host + ?Sized>,
+    [table, start, len, value, expiry]: [u64; 5],
+) -> Served {
     // SAFETY: the extension passes a slice, and the address of another.
     let (key, value) = unsafe { (key(start, len)?, *(value as *const Bytes)) };
     if value.len > abi::MAX_VALUE_BYTES {
@@ -206,29 +264,32 @@ unsafe fn set(context: &mut Context, [table, start, len, value, expiry]: [u64; 5
     context.complete()
 }
 
-unsafe fn delete(context: &mut Context, [table, start, len, ..]: [u64; 5]) -> Served {
+unsafe fn delete(
+    context: &mut Context<impl Host + ?Sized>,
+    [table, start, len, ..]: [u64; 5],
+) -> Served {
     // SAFETY: it is a slice of the extension's.
     context.host.delete(table, unsafe { key(start, len) }?).map_err(stopped)?;
     context.complete()
 }
 
 #[inline]
-unsafe fn resp(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+unsafe fn resp(context: &mut Context<impl Host + ?Sized>, [start, len, ..]: [u64; 5]) -> Served {
     // SAFETY: it is a slice of the extension's.
     context.host.resp(unsafe { bytes(start, len) }).map_err(stopped)?;
     Ok(0)
 }
 
-unsafe fn log(context: &mut Context, [start, len, ..]: [u64; 5]) -> Served {
+unsafe fn log(context: &mut Context<impl Host + ?Sized>, [start, len, ..]: [u64; 5]) -> Served {
     // SAFETY: it is a slice of the extension's.
     context.host.log(unsafe { text(start, len, abi::MAX_TEXT_BYTES) });
     Ok(0)
 }
 
-unsafe fn now_ms(context: &mut Context, _: [u64; 5]) -> Served {
+unsafe fn now_ms(context: &mut Context<impl Host + ?Sized>, _: [u64; 5]) -> Served {
     Ok(context.host.now_ms())
 }
 
-unsafe fn yield_now(context: &mut Context, _: [u64; 5]) -> Served {
+unsafe fn yield_now(context: &mut Context<impl Host + ?Sized>, _: [u64; 5]) -> Served {
     context.complete()
 }

@@ -91,6 +91,7 @@ impl Mapping {
         Ok(mapping)
     }
 
+    #[inline]
     pub fn addresses(&self) -> Range<usize> {
         let start = self.start.as_ptr() as usize;
         start..start + self.len

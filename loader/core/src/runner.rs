@@ -3,15 +3,16 @@
 
 use alloc::{boxed::Box, string::String, sync::Arc, vec::Vec};
 use core::fmt::Write;
+use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 
-use skelf_abi::{Bytes, Call, exit};
+use skelf_abi::{ALIGN, Bytes, Call, ROOM_BYTES, exit};
 
 use crate::arena::{Arena, Spares};
 use crate::calls::Context;
 use crate::platform::Mapping;
-use crate::switch::{self, GUARD_BYTES, STACK_BYTES, TOP_BYTES};
-use crate::{Access, Fault, Function, Host, LoadError, Platform, Program, Step, Watch};
+use crate::switch::{self, GUARD_BYTES, STACK_BYTES};
+use crate::{Access, Fault, Function, Host, LoadError, Platform, Program, Step, Watch, watch};
 
 /// Arguments up to this long are copied to the arena in the first poll, so a host may lend them
 /// straight from a packet buffer.
@@ -73,8 +74,6 @@ impl Runner {
         let guard = [(0..GUARD_BYTES, Access::None)];
         let stack = Mapping::new(platform, STACK_BYTES, STACK_BYTES, |_| (), guard)?;
         let watch = Arc::new(Watch::new(stack.addresses()));
-        // SAFETY: the top of the new stack is writable and aligned, and no frame reaches it.
-        unsafe { (stack.addresses().end as *mut *const Watch).sub(1).write(Arc::as_ptr(&watch)) };
         let idle = Vec::with_capacity(MAX_IDLE_INVOCATIONS);
         Ok(Self { platform, stack, watch, idle, spares: Spares::new(platform) })
     }
@@ -87,7 +86,8 @@ impl Runner {
     /// Prepares a call of `function`. No extension code runs until the first poll.
     #[inline]
     pub fn start(&mut self, program: &Program, function: Function, bounds: Bounds) -> Invocation {
-        let call = || Call { args: Bytes::NULL, task: core::ptr::null_mut(), function: function.0 };
+        let call =
+            || Call { args: Bytes::NULL, task: null_mut(), function: function.0, room: null_mut() };
         let mut invocation = self.idle.pop().unwrap_or_else(|| {
             Invocation(Box::new(State {
                 call: call(),
@@ -115,11 +115,11 @@ impl Runner {
     ///
     /// If `program` is not the one that the invocation was started with.
     #[inline]
-    pub fn poll(
+    pub fn poll<H: Host + ?Sized>(
         &mut self,
         program: &Program,
         invocation: &mut Invocation,
-        host: &mut dyn Host,
+        host: &mut H,
     ) -> Step {
         let state = &mut *invocation.0;
         assert_eq!(state.program, program.id(), "an invocation stays with its program");
@@ -149,36 +149,39 @@ impl Runner {
     }
 
     #[inline]
-    fn slice(
+    fn slice<H: Host + ?Sized>(
         &mut self,
         program: &Program,
         state: &mut State,
-        host: &mut dyn Host,
+        host: &mut H,
     ) -> Result<Step, Fault> {
         let State { call, arena, message, budget_us, .. } = state;
         let spares = &mut self.spares;
-        if call.args.start.is_null() {
+        if call.room.is_null() {
+            call.room = arena.alloc(ROOM_BYTES, ALIGN, spares)?;
             call.args = match host.args() {
                 args if args.len() <= COPIED_ARGS_BYTES => arena.copy(args, spares)?,
                 args => arena.aligned(args, spares)?,
             };
         }
         let pause = Step::Stopped(Fault::NeverWakes);
-        let mut context = Context { host, arena, spares, message, pause, ending: None };
-        let top = self.stack.addresses().end - TOP_BYTES;
+        // SAFETY: the runner owns the stack.
+        let top = unsafe { watch::top(&self.stack.addresses()) };
+        let mut context = Context { host, arena, spares, message, top, pause, ending: None };
+        let (erased, handlers) = ((&raw mut context).cast(), Context::<H>::HANDLERS.as_ptr());
 
         self.platform.entering(&self.watch);
-        self.watch.context.store(&raw mut context as usize, Relaxed);
+        top.stop.store(0, Relaxed);
         self.watch.begin(*budget_us);
         // SAFETY: `poll` checked that the call belongs to this program, which is borrowed and so
         // still mapped. `new` laid out the stack, and `&mut self` means that it is free.
-        let code = unsafe { switch::enter(call, program.entry(), top, &*self.watch) };
+        let code = unsafe { switch::enter(call, program.entry(), top, erased, handlers) };
         self.watch.end();
 
         match code {
             exit::DONE => Ok(Step::Done),
             exit::PENDING => Ok(context.pause),
-            _ => context.ending.ok_or_else(|| self.watch.raised().unwrap_or(Fault::BadCall)),
+            _ => context.ending.ok_or_else(|| watch::raised(top).unwrap_or(Fault::BadCall)),
         }
     }
 }

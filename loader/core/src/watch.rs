@@ -9,9 +9,10 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::{CpuFault, Fault, switch};
+use crate::switch::{self, Top};
+use crate::{CpuFault, Fault};
 
-/// The faults that a handler can raise. `Watch::stop` holds a position here, plus one.
+/// The faults that a handler can raise. `Top::stop` holds a position here, plus one.
 const RAISED: [Fault; 6] = [
     Fault::Overrun,
     Fault::StackOverflow,
@@ -34,14 +35,8 @@ pub struct Registers {
 ///
 /// Only the worker writes it, from its own code or from a handler, so no access needs ordering.
 #[derive(Debug, Default)]
-#[repr(C, align(64))]
+#[repr(align(64))]
 pub struct Watch {
-    /// Where the worker's own stack was when it entered the extension.
-    pub(crate) host_rsp: AtomicUsize,
-    /// The `Context` of the running slice.
-    pub(crate) context: AtomicUsize,
-    /// Not zero once the slice must end. Checked on the way back from every host call.
-    pub(crate) stop: AtomicU32,
     budget_us: AtomicU32,
     /// Counts entries and exits, so it is odd during a slice.
     slice: AtomicU64,
@@ -59,7 +54,6 @@ impl Watch {
 
     #[inline]
     pub(crate) fn begin(&self, budget_us: u32) {
-        self.stop.store(0, Relaxed);
         self.budget_us.store(budget_us, Relaxed);
         self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
     }
@@ -67,16 +61,6 @@ impl Watch {
     #[inline]
     pub(crate) fn end(&self) {
         self.slice.store(self.slice.load(Relaxed) + 1, Relaxed);
-    }
-
-    /// Ends the slice when the current host call returns. The call itself records why.
-    pub(crate) fn stop_after_call(&self) {
-        self.stop.store(u32::MAX, Relaxed);
-    }
-
-    /// The fault that a handler raised in the last slice.
-    pub(crate) fn raised(&self) -> Option<Fault> {
-        RAISED.get((self.stop.load(Relaxed) as usize).checked_sub(1)?).copied()
     }
 
     /// A number that changes whenever a slice begins or ends, and is odd during one.
@@ -106,9 +90,11 @@ impl Watch {
         let charged_us = self.charged_us.load(Relaxed).saturating_add(ran_us);
         self.charged_us.store(charged_us, Relaxed);
         if charged_us >= self.budget_us.load(Relaxed) {
-            self.raise(Fault::Overrun);
+            // SAFETY: a slice is running, and cannot end while its own core is in this handler.
+            let top = unsafe { top(&self.stack) };
+            raise(top, Fault::Overrun);
             if self.in_extension(registers) {
-                self.leave(registers);
+                leave(top, registers);
             }
         }
     }
@@ -126,8 +112,10 @@ impl Watch {
         // The guard is the only part of the stack that can fault on a read or a write.
         let guard = self.stack.start..self.stack.start + switch::GUARD_BYTES;
         let overflowed = kind == CpuFault::Memory && guard.contains(&(address as usize));
-        self.raise(if overflowed { Fault::StackOverflow } else { Fault::Cpu(kind) });
-        self.leave(registers);
+        // SAFETY: a slice is running, and cannot end while its own core is in this handler.
+        let top = unsafe { top(&self.stack) };
+        raise(top, if overflowed { Fault::StackOverflow } else { Fault::Cpu(kind) });
+        leave(top, registers);
         true
     }
 
@@ -135,16 +123,32 @@ impl Watch {
     fn in_extension(&self, registers: &Registers) -> bool {
         self.stack.contains(&(registers.rsp as usize))
     }
+}
 
-    fn raise(&self, fault: Fault) {
-        let position = RAISED.iter().position(|raised| *raised == fault).unwrap_or(0);
-        self.stop.store(position as u32 + 1, Relaxed);
-    }
+/// The last bytes of the stack that has these addresses.
+///
+/// # Safety
+///
+/// The stack stays mapped for `'a`, as it does throughout a slice.
+#[inline]
+pub(crate) unsafe fn top<'a>(stack: &Range<usize>) -> &'a Top {
+    // SAFETY: the bytes are mapped and aligned, no frame reaches them, and any value is valid.
+    unsafe { &*(stack.end as *const Top).sub(1) }
+}
 
-    fn leave(&self, registers: &mut Registers) {
-        registers.rsp = self.host_rsp.load(Relaxed) as u64;
-        registers.rip = switch::abandon as *const () as u64;
-    }
+/// The fault that a handler raised in the last slice.
+pub(crate) fn raised(top: &Top) -> Option<Fault> {
+    RAISED.get((top.stop.load(Relaxed) as usize).checked_sub(1)?).copied()
+}
+
+fn raise(top: &Top, fault: Fault) {
+    let position = RAISED.iter().position(|raised| *raised == fault).unwrap_or(0);
+    top.stop.store(position as u32 + 1, Relaxed);
+}
+
+fn leave(top: &Top, registers: &mut Registers) {
+    registers.rsp = top.host_rsp.load(Relaxed) as u64;
+    registers.rip = switch::abandon as *const () as u64;
 }
 
 /// A watchdog's memory of one runner.
