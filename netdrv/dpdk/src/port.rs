@@ -72,10 +72,8 @@ pub fn open(arguments: &str, ports: Ports) -> io::Result<Nic> {
     let count = usize::from(wanted.min(port.max_queues)).min(ports.workers).max(1);
     let mut pools = vec![ptr::null_mut(); count];
     // SAFETY: there is room for a pool for each queue.
-    check(
-        unsafe { ffi::skelf_start(&port, count as u16, pools.as_mut_ptr()) },
-        &format!("start {driver} with {count} queues"),
-    )?;
+    let started = unsafe { ffi::skelf_start(&port, count as u16, pools.as_mut_ptr()) };
+    check(started, &format!("start {driver} with {count} queues"))?;
 
     let by_rule =
         |worker| ffi::skelf_steer_port(port.id, ports.data(worker), (worker % count) as u16) == 0;

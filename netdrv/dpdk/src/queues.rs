@@ -103,17 +103,11 @@ impl TxQueue for Tx {
         if self.filled == BATCH {
             self.flush();
             let Burst { mbufs, buffers, .. } = &mut self.burst;
+            let (mbufs, buffers) = (mbufs.as_mut_ptr(), buffers.as_mut_ptr());
             // SAFETY: the arrays have BATCH places, and hold no mbuf that is still ours.
-            if self.sent < BATCH
-                || unsafe {
-                    ffi::skelf_allocate(
-                        self.pool,
-                        mbufs.as_mut_ptr(),
-                        buffers.as_mut_ptr(),
-                        BATCH as u16,
-                    )
-                } != 0
-            {
+            let allocate =
+                || unsafe { ffi::skelf_allocate(self.pool, mbufs, buffers, BATCH as u16) };
+            if self.sent < BATCH || allocate() != 0 {
                 return None;
             }
             (self.sent, self.filled) = (0, 0);

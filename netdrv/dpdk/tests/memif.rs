@@ -25,7 +25,7 @@ fn echo(socket: &str) -> ! {
     let addressing = Addressing::Static { ip: SERVER, prefix: 24, gateway: None };
     let options = Options {
         ports: PORTS,
-        control_tcp_port: None,
+        control_tcp: None,
         addressing,
         max_connections: 1,
         seed: 1,

@@ -50,6 +50,10 @@ impl SocketSender {
         }
     }
 
+    pub(crate) fn another(&self) -> Self {
+        Self::new(self.group.clone(), self.first_port, self.own)
+    }
+
     pub(crate) fn socket(&self) -> &UdpSocket {
         &self.group[self.own]
     }

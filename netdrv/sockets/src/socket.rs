@@ -59,6 +59,11 @@ impl Socket {
         self.sender.socket().connect(remote)
     }
 
+    /// A second sender on this socket, with its own buffer and counters.
+    pub fn another_sender(&self) -> SocketSender {
+        self.sender.another()
+    }
+
     /// The address that was bound.
     pub fn local_addr(&self) -> SocketAddrV4 {
         self.local

@@ -52,11 +52,11 @@ pub enum Addressing {
 pub struct Options {
     /// The UDP ports, and so the number of workers.
     pub ports: Ports,
-    /// A TCP port that core 0 serves. Workers serve every other.
-    pub control_tcp_port: Option<u16>,
+    /// A TCP port that core 0 serves, and its most connections. Workers serve every other port.
+    pub control_tcp: Option<(u16, usize)>,
     /// Where the address comes from.
     pub addressing: Addressing,
-    /// The most TCP connections on each core.
+    /// The most TCP connections on each worker.
     pub max_connections: usize,
     /// Entropy, for TCP sequence numbers and DHCP transaction ids.
     pub seed: u64,
@@ -76,13 +76,15 @@ impl Network {
     /// Shares out a NIC. Worker `i` polls queue `i` if there is one; cores without a queue of their
     /// own get their packets by mail, and take turns on a transmit queue.
     pub fn new(nic: Nic, options: Options) -> Self {
-        let Options { ports, control_tcp_port, addressing, max_connections, seed, wake } = options;
+        let Options { ports, control_tcp, addressing, max_connections, seed, wake } = options;
+        let (control_tcp_port, control_connections) = control_tcp.unzip();
         let switch = Arc::new(switch::Switch::new(nic.mac, ports, control_tcp_port, wake));
         let (rx, tx): (Vec<_>, Vec<_>) =
             nic.queues.into_iter().map(|(rx, tx)| (rx, sender::share(tx))).unzip();
         let sender = |worker: usize| NicSender::new(switch.clone(), tx[worker % tx.len()].clone());
         let tcp = |core: usize, sender: &NicSender| {
-            NicTcp::new(core, sender.clone(), max_connections, seed.rotate_left(core as u32 + 1))
+            let most = if core == 0 { control_connections.unwrap_or(0) } else { max_connections };
+            NicTcp::new(core, sender.clone(), most, seed.rotate_left(core as u32 + 1))
         };
         let mut rx = rx.into_iter();
         let worker = |index| {

@@ -120,7 +120,7 @@ impl Rig {
         let wake = Box::new(move |core| log.lock().push(core));
         let options = Options {
             ports: PORTS,
-            control_tcp_port: None,
+            control_tcp: None,
             addressing,
             max_connections: 100,
             seed: 7,

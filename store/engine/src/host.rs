@@ -3,6 +3,7 @@
 use core::net::SocketAddrV4;
 
 use skelf_wire::Secret;
+use skelf_wire::stats::WorkerStats;
 
 /// The most workers that a store can have.
 pub const MAX_WORKERS: usize = 64;
@@ -17,6 +18,9 @@ pub trait Platform: Send + Sync {
 
     /// Ends the sleep of `worker`, or its next one if it is awake.
     fn wake(&self, worker: usize);
+
+    /// Adds what the network has counted for `worker`, before packets reached it.
+    fn add_network_stats(&self, _worker: usize, _stats: &mut WorkerStats) {}
 }
 
 /// The other end of a datagram.

@@ -275,9 +275,11 @@ impl Store {
 
     /// Its counters. A busy worker's latest tenth of a second may be missing.
     pub fn stats(&self) -> StoreStats {
-        let worker = |seat: &Seat| WorkerStats {
-            queued: seat.waiting.len() as u64,
-            ..seat.stats.lock().clone()
+        let worker = |(index, seat): (usize, &Seat)| {
+            let mut stats = seat.stats.lock().clone();
+            stats.queued = seat.waiting.len() as u64;
+            self.platform.add_network_stats(index, &mut stats);
+            stats
         };
         let tenants = self.tenants.read().len() as u64;
         let connections = self.directory.lock().len() as u64;
@@ -288,7 +290,7 @@ impl Store {
             buffer_bytes: self.buffers.used() as u64,
             tenants,
             connections,
-            workers: self.seats.iter().map(worker).collect(),
+            workers: self.seats.iter().enumerate().map(worker).collect(),
         }
     }
 }

@@ -98,6 +98,10 @@ pub struct TenantStats {
 /// One worker's counters since the server started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerStats {
+    /// Packets of every kind taken from its own NIC queue or socket.
+    pub queue_packets: u64,
+    /// Those among them that it passed to another core.
+    pub steered: u64,
     /// Datagrams received.
     pub datagrams: u64,
     /// Frames received.
@@ -110,7 +114,7 @@ pub struct WorkerStats {
     pub steals: u64,
     /// Datagrams or frames dropped as malformed.
     pub malformed: u64,
-    /// Replies dropped because the transmit queue was full.
+    /// Packets dropped because a transmit queue or another core's mailbox was full.
     pub dropped: u64,
     /// The measured cost of serving one get (the paper's D).
     pub dispatch_ns: u64,

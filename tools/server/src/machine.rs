@@ -1,0 +1,64 @@
+//! A Linux process as a [`Machine`]: each core is a thread with a doorbell.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+use std::{fmt, io};
+
+use skelf_host::Machine;
+use skelf_sockets::{Doorbell, wait_readable};
+
+pub(crate) struct Process {
+    origin: Instant,
+    latest_unix_ms: AtomicU64,
+    doorbells: Vec<Doorbell>,
+}
+
+impl Process {
+    pub fn new(cores: usize) -> io::Result<Self> {
+        let doorbells = (0..cores).map(|_| Doorbell::new()).collect::<Result<_, _>>()?;
+        Ok(Self { origin: Instant::now(), latest_unix_ms: AtomicU64::new(0), doorbells })
+    }
+
+    /// Sleeps as [`Machine::sleep`] does, or until one of `sources` is readable. Says which are.
+    pub fn wait(&self, core: usize, sources: [BorrowedFd<'_>; 2], deadline_ns: u64) -> [bool; 2] {
+        let doorbell = &self.doorbells[core];
+        let timeout = (deadline_ns < u64::MAX)
+            .then(|| Duration::from_nanos(deadline_ns.saturating_sub(self.now_ns())));
+        // A wait that fails is only a short one.
+        let [rung, first, second] =
+            wait_readable([doorbell.as_fd(), sources[0], sources[1]], timeout).unwrap_or([true; 3]);
+        if rung {
+            doorbell.clear();
+        }
+        [first, second]
+    }
+}
+
+impl Machine for Process {
+    fn now_ns(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    fn unix_ms(&self) -> u64 {
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+        // If the system's clock is set back, time stands still until it has caught up.
+        match self.latest_unix_ms.load(Relaxed) {
+            latest_ms if latest_ms >= now_ms => latest_ms,
+            _ => self.latest_unix_ms.fetch_max(now_ms, Relaxed).max(now_ms),
+        }
+    }
+
+    fn wake(&self, core: usize) {
+        self.doorbells[core].ring();
+    }
+
+    fn sleep(&self, core: usize, deadline_ns: u64) {
+        self.wait(core, [self.doorbells[core].as_fd(); 2], deadline_ns);
+    }
+
+    fn say(&self, line: fmt::Arguments<'_>) {
+        // A closed terminal must not stop the server.
+        let _ = io::Write::write_fmt(&mut io::stderr(), format_args!("{line}\n"));
+    }
+}

@@ -1,0 +1,66 @@
+//! The server as a library, over loopback.
+
+use std::time::Duration;
+
+use skelf_client::{Admin, Client, Credential};
+use skelf_config::Config;
+use skelf_control::{Identity, Request, Response, SecretKey};
+use skelf_server::{Options, Server};
+use skelf_wire::Role;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn operator() -> SecretKey {
+    SecretKey::from_bytes([1; 32])
+}
+
+fn options(port: u16) -> Options {
+    let operators = vec![operator().public()];
+    let config = Config {
+        port,
+        workers: Some(2),
+        memory_bytes: Some(64 << 20),
+        operators,
+        ..Config::default()
+    };
+    Options { config, pin: false, ..Options::default() }
+}
+
+fn client(server: &Server, tenant: &str) -> Client {
+    let (address, identity) = (server.address().to_string(), Identity::Operator(operator()));
+    let mut admin =
+        Admin::connect_with(&address, identity, Some(server.fingerprint().0), PATIENCE).unwrap();
+    admin.request(&Request::AddTenant { name: tenant.into(), settings: vec![] }).unwrap();
+    let key = admin.request(&Request::AddKey { tenant: tenant.into(), role: Role::Data }).unwrap();
+    let Response::Key { tenant_id, key, secret } = key else { panic!("{key:?}") };
+    let (server_key, builder, builder_key) = (None, None, None);
+    let credential = Credential {
+        address,
+        server_key,
+        tenant: tenant.into(),
+        tenant_id,
+        key_id: key.id,
+        secret: secret.0,
+        builder,
+        builder_key,
+    };
+    let config =
+        skelf_client::Config { timeout: PATIENCE, connect_timeout: PATIENCE, ..Default::default() };
+    Client::connect_with(&credential, config).unwrap()
+}
+
+#[test]
+fn it_serves_each_worker_wakes_from_sleep_and_stops_when_asked() {
+    let server = skelf_server::start(options(0)).unwrap();
+    let large: Vec<u8> = (0..1 << 20).map(|index| (index % 251) as u8).collect();
+    for tenant in ["one", "two"] {
+        let mut client = client(&server, tenant);
+        client.put(0, b"large", &large).unwrap();
+        std::thread::sleep(Duration::from_millis(20));
+        assert!(client.get(0, b"large").unwrap().unwrap().value == large);
+    }
+    let error = skelf_server::start(options(server.address().port())).err().unwrap();
+    assert!(error.to_string().contains(&server.address().to_string()), "{error}");
+    server.stop();
+    server.wait().unwrap();
+}
