@@ -17,7 +17,7 @@ pub const MAX_KEY_BYTES: usize = 1024;
 /// The longest value.
 pub const MAX_VALUE_BYTES: usize = 1 << 20;
 /// The most keys in one multiget.
-pub const MAX_MULTIGET_KEYS: usize = 1 << 16;
+pub const MAX_MULTIGET_KEYS: usize = 16_384;
 /// Error texts, panic messages and log lines are cut to this length.
 pub const MAX_TEXT_BYTES: usize = 1024;
 /// Arguments, values and write buffers start at a multiple of this.

@@ -67,7 +67,7 @@ impl Db {
     ) -> Result<Vec<Option<ReadBuf>>> {
         let owners: Vec<K> = keys.into_iter().collect();
         if owners.len() > MAX_MULTIGET_KEYS {
-            return Err("a multiget takes at most 65,536 keys".into());
+            return Err("a multiget takes at most 16,384 keys".into());
         }
         let keys: Vec<_> = owners.iter().map(|key| skelf_abi::Bytes::new(key.as_ref())).collect();
         keys.iter().try_for_each(|key| check_key_len(key.len))?;

@@ -144,7 +144,14 @@ impl Arena {
             self.free[class] = unsafe { (block as *const usize).read() };
             return Ok(block as *mut u8);
         }
-        let len = MIN_BLOCK_BYTES << class;
+        self.cut(MIN_BLOCK_BYTES << class, spares)
+    }
+
+    /// A small block that skips the free lists.
+    #[inline]
+    pub fn cut(&mut self, size: usize, spares: &mut Spares) -> Result<*mut u8, Fault> {
+        assert!(size <= MAX_SMALL_BYTES);
+        let len = size.next_multiple_of(MIN_BLOCK_BYTES);
         if self.current.len - self.current.used < len {
             self.refill(spares)?;
         }
@@ -181,7 +188,10 @@ impl Arena {
 
     #[inline]
     pub fn copy(&mut self, bytes: &[u8], spares: &mut Spares) -> Result<Bytes, Fault> {
-        let block = self.alloc(bytes.len(), ALIGN, spares)?;
+        let block = match bytes.len() {
+            len @ ..=MAX_SMALL_BYTES => self.cut(len, spares)?,
+            len => self.alloc_large(len, ALIGN, spares)?,
+        };
         // SAFETY: the block is new, and at least this long.
         unsafe { block.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(Bytes { start: block, len: bytes.len() })
@@ -246,6 +256,15 @@ impl Arena {
 /// The free list for a block, or `None` if it needs its own chunk.
 #[inline]
 fn class(size: usize, align: usize) -> Option<usize> {
+    // A table, because baseline x86-64 finds a logarithm with `bsr`, which is slow on AMD.
+    static BY_UNITS: [u8; MAX_SMALL_BYTES / MIN_BLOCK_BYTES + 1] = {
+        let (mut table, mut units) = ([0; _], 0usize);
+        while units <= MAX_SMALL_BYTES / MIN_BLOCK_BYTES {
+            table[units] = units.next_power_of_two().ilog2() as u8;
+            units += 1;
+        }
+        table
+    };
     (size <= MAX_SMALL_BYTES && align <= MIN_BLOCK_BYTES)
-        .then(|| size.div_ceil(MIN_BLOCK_BYTES).next_power_of_two().ilog2() as usize)
+        .then(|| usize::from(BY_UNITS[size.div_ceil(MIN_BLOCK_BYTES)]) % CLASSES)
 }

@@ -6,7 +6,7 @@ use core::fmt::Write;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 
-use skelf_abi::{ALIGN, Bytes, Call, ROOM_BYTES, exit};
+use skelf_abi::{Bytes, Call, ROOM_BYTES, exit};
 
 use crate::arena::{Arena, Spares};
 use crate::calls::Context;
@@ -158,7 +158,7 @@ impl Runner {
         let State { call, arena, message, budget_us, .. } = state;
         let spares = &mut self.spares;
         if call.room.is_null() {
-            call.room = arena.alloc(ROOM_BYTES, ALIGN, spares)?;
+            call.room = arena.cut(ROOM_BYTES, spares)?;
             call.args = match host.args() {
                 args if args.len() <= COPIED_ARGS_BYTES => arena.copy(args, spares)?,
                 args => arena.aligned(args, spares)?,
