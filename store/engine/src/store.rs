@@ -132,6 +132,17 @@ impl Store {
         self.tenants.read().get(&id).cloned()
     }
 
+    /// One tenant, found by looking through them all.
+    pub fn tenant_named(&self, name: &[u8]) -> Option<Arc<Tenant>> {
+        self.tenants.read().values().find(|tenant| tenant.name().as_bytes() == name).cloned()
+    }
+
+    /// Rises, and wakes the workers, when they may hold something that should be freed.
+    #[inline]
+    pub fn changes(&self) -> u64 {
+        self.changes.load(Relaxed)
+    }
+
     /// Every tenant, by id.
     pub fn tenants(&self) -> Vec<Arc<Tenant>> {
         self.tenants.read().values().cloned().collect()
