@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::{Accel, Firmware, QEMU, Qmp, TiedChild, qemu_major_version, qmp};
 
 /// The fw_cfg entry that overrides the image's `skelf.toml`.
-pub const CONFIG_FW_CFG_NAME: &str = "opt/skelf/skelf.toml";
+pub const CONFIG_FW_CFG_NAME: &str = "opt/skelf/config";
 /// The network card's name in QMP commands.
 pub const NIC_ID: &str = "nic";
 
@@ -77,7 +77,7 @@ pub struct Disk {
 /// A machine to boot. Start from [`Machine::new`] and set what differs.
 #[derive(Clone, Debug)]
 pub struct Machine {
-    /// The boot image, raw or qcow2. It is never written: changes last until QEMU ends.
+    /// The boot image, raw or qcow2. It is attached read-only.
     pub image: PathBuf,
     /// An existing folder, private to this machine, for the QMP socket.
     pub run_dir: PathBuf,
@@ -170,9 +170,8 @@ impl Machine {
 
     fn add_disks(&self, args: &mut Arguments) -> Result<()> {
         let (format, image) = (image_format(&self.image)?, option_path(&self.image)?);
-        // The appliance has no SATA driver, so it cannot take this throwaway for its data disk.
-        args.add("-drive", format!("if=none,id=boot,format={format},snapshot=on,file={image}"));
-        args.add("-device", "ide-hd,drive=boot,bootindex=0");
+        args.add("-drive", format!("if=none,id=boot,format={format},readonly=on,file={image}"));
+        args.add("-device", "virtio-blk-pci,drive=boot,bootindex=0");
         if let Some(disk) = &self.disk {
             let path = option_path(&disk.path)?;
             args.add("-drive", format!("if=none,id=data,format=raw,file={path}"));
