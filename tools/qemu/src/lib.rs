@@ -11,7 +11,7 @@ mod qmp;
 pub mod vfio;
 
 pub use host::{Accel, Firmware, QEMU, find_program, qemu_major_version};
-pub use machine::{CONFIG_FW_CFG_NAME, Disk, DiskBus, Machine, NIC_ID, Network, Nic, Vm};
+pub use machine::{CONFIG_FW_CFG_NAME, Disk, DiskBus, Machine, NIC_ID, Network, Nic, Vm, is_qcow2};
 pub use ports::{check_ports, free_ports};
 pub use process::TiedChild;
 pub use qmp::Qmp;

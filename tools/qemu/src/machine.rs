@@ -169,7 +169,8 @@ impl Machine {
     }
 
     fn add_disks(&self, args: &mut Arguments) -> Result<()> {
-        let (format, image) = (image_format(&self.image)?, option_path(&self.image)?);
+        let format = if is_qcow2(&self.image)? { "qcow2" } else { "raw" };
+        let image = option_path(&self.image)?;
         args.add("-drive", format!("if=none,id=boot,format={format},readonly=on,file={image}"));
         args.add("-device", "virtio-blk-pci,drive=boot,bootindex=0");
         if let Some(disk) = &self.disk {
@@ -263,12 +264,12 @@ fn option_path(path: &Path) -> Result<String> {
     Ok(text.replace(',', ",,"))
 }
 
-fn image_format(path: &Path) -> Result<&'static str> {
-    let mut magic = [0; 4];
-    File::open(path)
-        .and_then(|mut file| file.read_exact(&mut magic))
-        .with_context(|| format!("cannot read the image {}", path.display()))?;
-    Ok(if &magic == b"QFI\xfb" { "qcow2" } else { "raw" })
+/// Whether an image is qcow2, as opposed to raw.
+pub fn is_qcow2(path: &Path) -> Result<bool> {
+    let mut magic = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(4).read_to_end(&mut magic));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(magic == b"QFI\xfb")
 }
 
 #[cfg(test)]

@@ -1,0 +1,11 @@
+//! End-to-end tests. One binary holds them all, so that they share one booted server.
+
+mod errors;
+mod extensions;
+mod installs;
+mod machines;
+mod moves;
+mod operations;
+mod records;
+mod tenants;
+mod transfers;

@@ -1,0 +1,5 @@
+//! The `skelf` command.
+
+fn main() -> std::process::ExitCode {
+    skelf::main()
+}
