@@ -16,7 +16,7 @@ const SIGNALS: [c_int; 6] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, INTERRUPT];
 /// The most that one interrupt charges. A hypervisor can take the CPU away unknown to the thread's
 /// clock, and one such pause must not pass for a runaway.
-const MAX_CHARGE_US: u64 = 2 * watchdog::TICK.as_micros() as u64;
+const MAX_CHARGE_US: u64 = 2 * watchdog::ALERT_TICK.as_micros() as u64;
 
 /// The application's handlers, in the order of `SIGNALS`.
 static PREVIOUS: OnceLock<[libc::sigaction; SIGNALS.len()]> = OnceLock::new();

@@ -49,6 +49,17 @@ pub(crate) fn with_current<T>(f: impl FnOnce(&Watch) -> T) -> Option<T> {
     unsafe { CURRENT.get().as_ref() }.filter(|watch| watch.owner.load(Relaxed) == token()).map(f)
 }
 
+/// Lets this thread use the main thread's cores. It may have been started by a pinned worker.
+pub(crate) fn unpin() {
+    // SAFETY: a zeroed set is valid, and only this thread's affinity changes.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        if libc::sched_getaffinity(libc::getpid(), size_of_val(&cores), &mut cores) == 0 {
+            libc::sched_setaffinity(0, size_of_val(&cores), &cores);
+        }
+    }
+}
+
 struct Attached {
     post: Post,
     stack: NonNull<u8>,

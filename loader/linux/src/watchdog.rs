@@ -9,9 +9,13 @@ use skelf_loader::{Sampler, Watch};
 
 use crate::signals::{self, Target};
 
-pub(crate) const TICK: Duration = Duration::from_micros(500);
+/// The tick for a while after any worker was found stuck in one slice.
+pub(crate) const ALERT_TICK: Duration = Duration::from_micros(500);
+const ALERT_TICKS: u32 = 500;
+/// The tick otherwise. Each one takes a few microseconds from some worker if no core is spare.
+const CALM_TICK: Duration = Duration::from_millis(2);
 /// The watchdog sleeps after this many ticks in which no extension ran.
-const IDLE_TICKS: u32 = 100;
+const IDLE_TICKS: u32 = 25;
 /// A worker's call to `wake` has no fence, so it can cross with the watchdog's falling asleep.
 /// Waking this often bounds what that costs.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
@@ -77,30 +81,42 @@ fn rouse() {
 
 fn run() {
     signals::block_all();
-    let mut idle_ticks = 0;
+    crate::thread::unpin();
+    let (mut idle_ticks, mut alert_ticks) = (0, 0u32);
     loop {
         if idle_ticks < IDLE_TICKS {
-            thread::sleep(TICK);
+            thread::sleep(if alert_ticks > 0 { ALERT_TICK } else { CALM_TICK });
         } else {
             ASLEEP.store(true, Relaxed);
             thread::park_timeout(LONGEST_SLEEP);
         }
         let roused = idle_ticks >= IDLE_TICKS && !ASLEEP.swap(false, Relaxed);
-        idle_ticks = if round() || roused { 0 } else { (idle_ticks + 1).min(IDLE_TICKS) };
+        let Round { busy, stuck } = round();
+        idle_ticks = if busy || roused { 0 } else { (idle_ticks + 1).min(IDLE_TICKS) };
+        alert_ticks = if stuck { ALERT_TICKS } else { alert_ticks.saturating_sub(1) };
     }
 }
 
-/// Samples every worker, and says whether any has run an extension since the last round.
-fn round() -> bool {
-    let mut busy = false;
+#[derive(Default)]
+struct Round {
+    /// Some worker has run an extension since the last round.
+    busy: bool,
+    /// Some worker is still in the same slice.
+    stuck: bool,
+}
+
+/// Samples every worker, and interrupts those that are stuck.
+fn round() -> Round {
+    let mut round = Round::default();
     for Watched { token, target, watch, sampler } in watched().iter_mut() {
         let Some(watch) = watch.as_ref().filter(|watch| watch.owner.load(Relaxed) == *token) else {
             continue;
         };
         if sampler.sample(watch) {
             target.interrupt();
+            round.stuck = true;
         }
-        busy |= !sampler.idle();
+        round.busy |= !sampler.idle();
     }
-    busy
+    round
 }
