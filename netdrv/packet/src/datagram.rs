@@ -75,3 +75,17 @@ pub trait Link {
     /// The sending half.
     fn sender(&mut self) -> &mut Self::Sender;
 }
+
+impl<L: Link> Link for &mut L {
+    type Sender = L::Sender;
+
+    #[inline]
+    fn receive<'a>(&'a mut self, batch: &mut Batch<'a>) -> &'a mut L::Sender {
+        L::receive(self, batch)
+    }
+
+    #[inline]
+    fn sender(&mut self) -> &mut L::Sender {
+        L::sender(self)
+    }
+}

@@ -57,24 +57,25 @@ fn is_transient(error: &io::Error) -> bool {
 }
 
 impl SocketTcp {
-    /// Makes `count` members that listen on `ip` together: whichever polls first accepts. Each
-    /// holds up to `max_connections`, and closes any more at once.
-    pub fn group(ip: Ipv4Addr, count: usize, max_connections: usize) -> io::Result<Vec<Self>> {
-        let group = Listeners::default();
-        let member = |_| {
-            let (listeners, connections, free) = Default::default();
-            Ok(Self {
-                ip,
-                epoll: Epoll::new()?,
-                group: group.clone(),
-                listeners,
-                paused_until_ns: None,
-                max_connections,
-                connections,
-                free,
-            })
-        };
-        (0..count).map(member).collect()
+    /// Starts a group that listens on `ip`. Each member holds up to `max_connections`, and closes
+    /// any more at once.
+    pub fn new(ip: Ipv4Addr, max_connections: usize) -> io::Result<Self> {
+        let (group, listeners, connections, free) = Default::default();
+        Ok(Self {
+            ip,
+            epoll: Epoll::new()?,
+            group,
+            listeners,
+            paused_until_ns: None,
+            max_connections,
+            connections,
+            free,
+        })
+    }
+
+    /// Another member of this group. Members share a port's listener: whichever polls first accepts.
+    pub fn another(&self) -> io::Result<Self> {
+        Ok(Self { group: self.group.clone(), ..Self::new(self.ip, self.max_connections)? })
     }
 
     fn join(&mut self, port: u16) -> io::Result<()> {

@@ -78,7 +78,7 @@ fn next_event(tcp: &mut SocketTcp) -> Event {
 
 #[test]
 fn a_short_write_reports_ready_when_the_peer_reads_again() {
-    let mut tcp = SocketTcp::group(Ipv4Addr::LOCALHOST, 1, 1).unwrap().remove(0);
+    let mut tcp = SocketTcp::new(Ipv4Addr::LOCALHOST, 1).unwrap();
     let free_port = || TcpListener::bind(ANY_PORT).unwrap().local_addr().unwrap().port();
     let port = (0..100).map(|_| free_port()).find(|&port| tcp.listen(port).is_ok()).unwrap();
     let mut client = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();

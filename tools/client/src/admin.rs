@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use skelf_control::channel::{self, ChannelError, MAX_DATAGRAM};
 use skelf_control::{Fingerprint, Identity, Request, Response};
-use skelf_packet::{Batch, Link, Sender};
+use skelf_packet::{Batch, Sender};
 use skelf_sockets::Socket;
 use skelf_wire::ErrorCode;
 
@@ -16,9 +16,9 @@ use crate::{Error, Result, resolve};
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A blocking client of the management port. It reconnects by itself.
-pub struct Admin {
+pub struct Admin<T: Transport = Socket> {
     channel: channel::Client,
-    socket: Socket,
+    transport: T,
     server: SocketAddrV4,
     origin: Instant,
 }
@@ -43,9 +43,22 @@ impl Admin {
         patience: Duration,
     ) -> Result<Self> {
         let server = resolve(address)?;
+        Self::over(driver::bind(server)?, server, identity, pinned, patience)
+    }
+}
+
+impl<T: Transport> Admin<T> {
+    /// As [`Admin::connect_with`], on any transport, owned or borrowed.
+    pub fn over(
+        transport: T,
+        server: SocketAddrV4,
+        identity: impl Into<Identity>,
+        pinned: Option<[u8; 32]>,
+        patience: Duration,
+    ) -> Result<Self> {
         let (pinned, seed) = (pinned.map(Fingerprint), driver::seed()?);
         let channel = channel::Client::new(identity.into(), pinned, seed, nanos(patience));
-        Ok(Self { channel, socket: driver::bind(server)?, server, origin: Instant::now() })
+        Ok(Self { channel, transport, server, origin: Instant::now() })
     }
 
     /// The server's fingerprint, as pinned or as learned.
@@ -71,7 +84,7 @@ impl Admin {
         let mut buffer = [0; MAX_DATAGRAM];
         loop {
             let mut batch = Batch::new();
-            let sender = self.socket.receive(&mut batch);
+            let sender = self.transport.receive(&mut batch);
             batch.drain(..).for_each(|datagram| self.channel.receive(now_ns(), datagram.payload));
             while let Some(datagram) = self.channel.poll_transmit(now_ns(), &mut buffer) {
                 sender.send_bytes(self.server.into(), datagram);
@@ -82,7 +95,7 @@ impl Admin {
                 return reply.map_err(|error| self.explain(&error));
             }
             let wait_ns = self.channel.deadline_ns().unwrap_or(0).saturating_sub(now_ns());
-            Transport::wait(&mut self.socket, Duration::from_nanos(wait_ns));
+            self.transport.wait(Duration::from_nanos(wait_ns));
         }
     }
 
@@ -106,11 +119,11 @@ impl Admin {
     }
 }
 
-impl Drop for Admin {
+impl<T: Transport> Drop for Admin<T> {
     fn drop(&mut self) {
         if let Some(datagram) = self.channel.close(&mut [0; MAX_DATAGRAM]) {
-            self.socket.sender().send_bytes(self.server.into(), datagram);
-            self.socket.sender().flush();
+            self.transport.sender().send_bytes(self.server.into(), datagram);
+            self.transport.sender().flush();
         }
     }
 }

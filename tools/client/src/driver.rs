@@ -31,6 +31,17 @@ impl Transport for Socket {
     }
 }
 
+#[cfg(feature = "dpdk")]
+impl Transport for skelf_dpdk::DpdkLink {
+    fn wait(&mut self, _timeout: Duration) {}
+}
+
+impl<T: Transport> Transport for &mut T {
+    fn wait(&mut self, timeout: Duration) {
+        T::wait(self, timeout);
+    }
+}
+
 /// An [`Endpoint`] with its transport and its clock.
 pub struct Driver<T = Socket> {
     /// Submit operations here, with the time from [`now_ns`](Self::now_ns).

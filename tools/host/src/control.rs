@@ -4,6 +4,7 @@ use alloc::{sync::Arc, vec::Vec};
 
 use skelf_engine::Outbox;
 use skelf_manager::{Http, IDLE_POLL_NS, Manager};
+use skelf_memcached::Door;
 use skelf_packet::stream::Tcp;
 use skelf_packet::{Batch, Link, Ports};
 use skelf_stack::Change;
@@ -16,7 +17,7 @@ use crate::{Net, WorkerLoop};
 
 /// The most connections to the metrics port.
 pub const HTTP_CONNECTIONS: usize = 64;
-const HTTP_BOUNDS: Bounds = Bounds { buffer_bytes: 4 << 20, idle_ns: Some(30_000_000_000) };
+const HTTP_BOUNDS: Bounds = Bounds { buffer_bytes: 4 << 20, idle_ns: 30_000_000_000 };
 /// With one core, a busy worker runs for this long between turns of management.
 const WORKER_SLICE_NS: u64 = 500_000;
 /// The longest sleep, so that the power button is noticed.
@@ -39,6 +40,7 @@ pub struct ControlLoop<N> {
     net: N,
     manager: Manager,
     http: Streams<Http>,
+    door: Arc<Door>,
     cores: Arc<Cores>,
     ports: Ports,
     /// The first address is announced with `ready`.
@@ -46,8 +48,22 @@ pub struct ControlLoop<N> {
 }
 
 impl<N: Net> ControlLoop<N> {
-    pub(crate) fn new(net: N, manager: Manager, cores: Arc<Cores>, ports: Ports) -> Self {
-        Self { net, manager, http: Streams::new(HTTP_BOUNDS), cores, ports, owes_ready: false }
+    pub(crate) fn new(
+        net: N,
+        manager: Manager,
+        door: Arc<Door>,
+        cores: Arc<Cores>,
+        ports: Ports,
+    ) -> Self {
+        Self {
+            net,
+            manager,
+            http: Streams::new(HTTP_BOUNDS),
+            door,
+            cores,
+            ports,
+            owes_ready: false,
+        }
     }
 
     /// Serves until a shutdown has finished. One begins on request, or when `stop` returns true;
@@ -98,12 +114,14 @@ impl<N: Net> ControlLoop<N> {
             machine.say(format_args!("cannot save: {}", error.detail));
         }
 
+        self.door.tick(machine.unix_ms());
+
         let now_ns = machine.now_ns();
         busy |= self.http.turn(self.net.tcp(), &mut &self.manager, now_ns, || machine.now_ns());
         let Ports { management, workers } = self.ports;
         let upkeep_ns = self.net.upkeep(now_ns, &mut |change| match change {
             Change::Link(up) => {
-                machine.say(format_args!("link: {}", if up { "up" } else { "down" }))
+                machine.say(format_args!("link {}", if up { "up" } else { "down" }))
             }
             Change::Address(None) => machine.say(format_args!("address: the lease has run out")),
             Change::Address(Some(ip)) if core::mem::take(&mut self.owes_ready) => {

@@ -5,9 +5,11 @@ use core::fmt;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use skelf_packet::Counters;
+use skelf_packet::stream::Tcp;
 use skelf_wire::stats::WorkerStats;
 
 use crate::bell::Bell;
+use crate::listeners::Listeners;
 
 /// What a host provides. Core 0 serves management, and core `1 + i` is worker `i`.
 pub trait Machine: Send + Sync {
@@ -26,6 +28,12 @@ pub trait Machine: Send + Sync {
 
     /// Tells the operator one line.
     fn say(&self, line: fmt::Arguments<'_>);
+
+    /// Where another program may hold a port: a member of the workers' group of listeners. It binds
+    /// each port before they do, and is never polled.
+    fn first_listener(&self) -> Option<Box<dyn Tcp + Send>> {
+        None
+    }
 }
 
 pub(crate) struct Cores {
@@ -33,13 +41,20 @@ pub(crate) struct Cores {
     pub bells: Box<[Bell]>,
     /// The counters of each worker's link.
     pub links: spin::Once<Vec<Arc<Counters>>>,
+    pub listeners: Listeners,
     stopped: AtomicBool,
 }
 
 impl Cores {
     pub fn new(machine: Arc<dyn Machine>, workers: usize) -> Self {
         let bells = (0..=workers).map(|_| Bell::default()).collect();
-        Self { machine, bells, links: spin::Once::new(), stopped: AtomicBool::new(false) }
+        Self {
+            machine,
+            bells,
+            links: spin::Once::new(),
+            listeners: Listeners::default(),
+            stopped: AtomicBool::new(false),
+        }
     }
 
     #[inline]

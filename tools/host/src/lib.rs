@@ -9,6 +9,8 @@ extern crate alloc;
 mod bell;
 mod control;
 mod cores;
+mod listeners;
+mod memcached;
 mod net;
 mod streams;
 mod worker;
@@ -21,6 +23,7 @@ use skelf_control::{Entropy, Fingerprint, SecretKey};
 use skelf_engine::{MAX_WORKERS, Store, Worker};
 use skelf_loader::Runner;
 use skelf_manager::Manager;
+use skelf_memcached::Door;
 use skelf_packet::stream::Tcp;
 use skelf_packet::{Nic, Ports};
 use skelf_stack::{Addressing, Network};
@@ -32,10 +35,14 @@ pub use net::{ControlNic, Net, NicNet, WorkerNic};
 pub use worker::WorkerLoop;
 
 use cores::Cores;
+use listeners::Opener;
+use memcached::Memcached;
 
-/// On a NIC, a connection's buffers take 16 KiB, and all of them together an eighth of that much memory.
-const MEMORY_PER_CONNECTION: u64 = 128 << 10;
+/// On a NIC a connection's buffers take 16 KiB, so all of them take a sixteenth of memory at most.
+const MEMORY_PER_CONNECTION: u64 = 256 << 10;
 const MAX_NIC_CONNECTIONS: usize = 1 << 14;
+/// Each worker has room for a few of the largest values to be on their way in or out.
+const LEAST_STREAM_BUFFER_BYTES: usize = 8 << 20;
 
 /// What a server is made from.
 pub struct Setup {
@@ -89,12 +96,14 @@ impl Host {
             skelf_engine::Config::new(workers, memory_bytes, skelf_wire::Secret(entropy.bytes()));
         tune(&mut settings);
         let store = Store::new(settings, cores.clone(), pool);
+        let mut opener = Opener { cores: cores.clone(), first: cores.machine.first_listener() };
+        config.memcached_port.map_or(Ok(()), |port| opener.add(port, None))?;
         let key = SecretKey::from_bytes(entropy.bytes());
         let host = skelf_manager::Host {
             key,
             seed: entropy.bytes(),
             loader: code,
-            listeners: None,
+            listeners: Some(Box::new(opener)),
             storage: None,
         };
         let manager = Manager::new(store, &config, host);
@@ -159,15 +168,17 @@ impl Host {
             control.tcp().listen(port)?;
         }
         self.cores.links.call_once(|| workers.iter().map(|net| net.counters().clone()).collect());
+        let store = self.manager.store();
+        let door = Door::new(store.clone());
+        let buffer_bytes =
+            (self.memory_bytes as usize / 32 / ports.workers).max(LEAST_STREAM_BUFFER_BYTES);
         let worker = |(index, net)| {
             let runner = Runner::new(self.code).map_err(|error| error.to_string())?;
-            Ok(WorkerLoop::new(
-                net,
-                Worker::new(self.manager.store().clone(), index, runner),
-                self.cores.clone(),
-            ))
+            let engine = Worker::new(store.clone(), index, runner);
+            let memcached = Memcached::new(door.clone(), index, buffer_bytes);
+            Ok(WorkerLoop::new(net, engine, memcached, self.cores.clone()))
         };
         let workers = workers.into_iter().enumerate().map(worker).collect::<Result<_, String>>()?;
-        Ok((ControlLoop::new(control, self.manager, self.cores, ports), workers))
+        Ok((ControlLoop::new(control, self.manager, door, self.cores, ports), workers))
     }
 }

@@ -21,6 +21,10 @@ pub(crate) trait Service {
     type Connection;
     /// `None` refuses the connection.
     fn open(&mut self, port: u16) -> Option<Self::Connection>;
+    /// Asked of every connection about once a second. False closes it.
+    fn is_welcome(&mut self, _connection: &mut Self::Connection) -> bool {
+        true
+    }
     fn advance(
         &mut self,
         connection: &mut Self::Connection,
@@ -35,7 +39,7 @@ pub(crate) struct Bounds {
     /// On their buffers together. Beyond it, the one that has been stalled longest is closed.
     pub buffer_bytes: usize,
     /// On the time for which one may be silent.
-    pub idle_ns: Option<u64>,
+    pub idle_ns: u64,
 }
 
 struct Stream<C> {
@@ -87,11 +91,16 @@ impl<C> Streams<C> {
 
     /// When a turn is due if nothing arrives.
     pub fn deadline_ns(&self) -> u64 {
-        match self.bounds.idle_ns {
+        match self.open {
             _ if !self.queue.is_empty() => 0,
-            Some(_) if self.open > 0 => self.sweep_ns,
-            _ => u64::MAX,
+            0 => u64::MAX,
+            _ => self.sweep_ns,
         }
+    }
+
+    /// Makes the next poll close the connections that are no longer welcome.
+    pub fn sweep_soon(&mut self) {
+        self.sweep_ns = 0;
     }
 
     /// Serves ready connections for one slice. Returns whether there were any.
@@ -149,13 +158,12 @@ impl<C> Streams<C> {
             }
         }
         self.events.clear();
-        if let Some(idle_ns) = self.bounds.idle_ns.filter(|_| now_ns >= self.sweep_ns) {
+        if now_ns >= self.sweep_ns {
             self.sweep_ns = now_ns + SWEEP_NS;
             for id in 0..self.streams.len() {
-                if self.streams[id]
-                    .as_ref()
-                    .is_some_and(|stream| now_ns.saturating_sub(stream.active_ns) > idle_ns)
-                {
+                let Some(stream) = &mut self.streams[id] else { continue };
+                let silent_ns = now_ns.saturating_sub(stream.active_ns);
+                if silent_ns > self.bounds.idle_ns || !service.is_welcome(&mut stream.protocol) {
                     self.close(tcp, id);
                 }
             }

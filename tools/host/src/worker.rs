@@ -9,6 +9,7 @@ use skelf_packet::{BATCH, Batch, Link, Peer, Sender};
 
 use crate::Net;
 use crate::cores::Cores;
+use crate::memcached::Memcached;
 
 /// Gives the engine's replies to a link.
 pub(crate) struct Replies<'a, S>(pub &'a mut S);
@@ -35,14 +36,20 @@ pub(crate) fn for_engine(datagram: skelf_packet::Datagram<'_>) -> Datagram<'_> {
 pub struct WorkerLoop<N> {
     net: N,
     engine: Box<Worker>,
+    memcached: Memcached,
     cores: Arc<Cores>,
     /// When the turns that have found nothing began.
     quiet_since_ns: Option<u64>,
 }
 
 impl<N: Net> WorkerLoop<N> {
-    pub(crate) fn new(net: N, engine: Box<Worker>, cores: Arc<Cores>) -> Self {
-        Self { net, engine, cores, quiet_since_ns: None }
+    pub(crate) fn new(
+        net: N,
+        engine: Box<Worker>,
+        memcached: Memcached,
+        cores: Arc<Cores>,
+    ) -> Self {
+        Self { net, engine, memcached, cores, quiet_since_ns: None }
     }
 
     /// Serves until core 0 has shut the server down.
@@ -70,6 +77,7 @@ impl<N: Net> WorkerLoop<N> {
         busy |= self.net.counters().received.get() != received;
 
         let now_ns = self.cores.machine.now_ns();
+        busy |= self.memcached.turn(self.net.tcp(), &mut self.engine, &self.cores, now_ns, busy);
         if busy {
             self.quiet_since_ns = None;
         }
@@ -79,6 +87,7 @@ impl<N: Net> WorkerLoop<N> {
     /// Sleeps until there may be work, or `deadline_ns`.
     pub(crate) fn rest(&mut self, deadline_ns: u64) {
         let deadline_ns = deadline_ns.min(self.net.tcp().deadline_ns().unwrap_or(u64::MAX));
+        let deadline_ns = deadline_ns.min(self.memcached.deadline_ns());
         if deadline_ns > 0 && self.engine.rest() {
             self.cores.bells[1 + self.engine.index()].rest(|| self.net.sleep(deadline_ns));
         }

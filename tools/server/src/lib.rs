@@ -89,7 +89,7 @@ pub fn start(options: Options) -> io::Result<Server> {
         return Err(io::Error::other("the server needs 8M of memory or more"));
     }
     sys::allow_many_connections();
-    let process = Arc::new(Process::new(1 + usize::from(workers))?);
+    let process = Arc::new(Process::new(1 + usize::from(workers), config.bind, dpdk.is_some())?);
     let sockets =
         SocketNet::bind(SocketAddrV4::new(config.bind, config.port), workers.into(), &process)?;
     let address = sockets.0.socket.local_addr();

@@ -1,23 +1,38 @@
 //! A Linux process as a [`Machine`]: each core is a thread with a doorbell.
 
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
 use skelf_host::Machine;
-use skelf_sockets::{Doorbell, wait_readable};
+use skelf_packet::stream::Tcp;
+use skelf_sockets::{Doorbell, SocketTcp, wait_readable};
+
+/// For each worker, since any one of them may accept them all.
+const MEMCACHED_CONNECTIONS: usize = 1 << 16;
 
 pub(crate) struct Process {
+    /// The group that the workers' TCP belongs to.
+    pub memcached: SocketTcp,
+    on_dpdk: bool,
     origin: Instant,
     latest_unix_ms: AtomicU64,
     doorbells: Vec<Doorbell>,
 }
 
 impl Process {
-    pub fn new(cores: usize) -> io::Result<Self> {
+    pub fn new(cores: usize, ip: Ipv4Addr, on_dpdk: bool) -> io::Result<Self> {
         let doorbells = (0..cores).map(|_| Doorbell::new()).collect::<Result<_, _>>()?;
-        Ok(Self { origin: Instant::now(), latest_unix_ms: AtomicU64::new(0), doorbells })
+        let memcached = SocketTcp::new(ip, MEMCACHED_CONNECTIONS)?;
+        Ok(Self {
+            memcached,
+            on_dpdk,
+            origin: Instant::now(),
+            latest_unix_ms: AtomicU64::new(0),
+            doorbells,
+        })
     }
 
     /// Sleeps as [`Machine::sleep`] does, or until one of `sources` is readable. Says which are.
@@ -55,6 +70,11 @@ impl Machine for Process {
 
     fn sleep(&self, core: usize, deadline_ns: u64) {
         self.wait(core, [self.doorbells[core].as_fd(); 2], deadline_ns);
+    }
+
+    fn first_listener(&self) -> Option<Box<dyn Tcp + Send>> {
+        let member = (!self.on_dpdk).then(|| self.memcached.another());
+        Some(Box::new(member?.ok()?))
     }
 
     fn say(&self, line: fmt::Arguments<'_>) {

@@ -10,9 +10,6 @@ use skelf_sockets::{Counters, Socket, SocketTcp};
 
 use crate::machine::Process;
 
-/// For each worker, since any one of them may accept them all.
-const MEMCACHED_CONNECTIONS: usize = 1 << 16;
-
 pub(crate) struct SocketNet {
     pub socket: Socket,
     pub tcp: SocketTcp,
@@ -30,8 +27,10 @@ impl SocketNet {
         let bind = || Socket::bind_group(address, 1 + workers);
         let retries = if address.port() == 0 { 100 } else { 0 };
         let sockets = (0..retries).fold(bind(), |bound, _| bound.or_else(|_| bind()))?;
-        let mut tcp = SocketTcp::group(*address.ip(), 1, skelf_host::HTTP_CONNECTIONS)?;
-        tcp.extend(SocketTcp::group(*address.ip(), workers, MEMCACHED_CONNECTIONS)?);
+        let mut tcp = vec![SocketTcp::new(*address.ip(), skelf_host::HTTP_CONNECTIONS)?];
+        for _ in 0..workers {
+            tcp.push(process.memcached.another()?);
+        }
         let shares = sockets.into_iter().zip(tcp).enumerate();
         let mut shares: Vec<_> = shares
             .map(|(core, (socket, tcp))| Self { socket, tcp, core, process: process.clone() })

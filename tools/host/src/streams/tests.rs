@@ -64,7 +64,7 @@ impl Service for Lines {
 }
 
 fn rig(clients: usize, buffer_bytes: usize) -> (Streams<()>, Wire) {
-    let streams = Streams::new(Bounds { buffer_bytes, idle_ns: Some(SWEEP_NS) });
+    let streams = Streams::new(Bounds { buffer_bytes, idle_ns: SWEEP_NS });
     (streams, Wire((0..clients).map(|_| Client::default()).collect()))
 }
 
