@@ -9,11 +9,17 @@ const GRACE: u64 = 3;
 /// The longest pause.
 const MAX_PAUSE_NS: u64 = 30_000_000_000;
 
+/// A paused tenant is told so this often, after a burst. Its other calls are dropped, so that a
+/// client that calls again at once is paced by its own retransmission timer.
+const REFUSAL_GAP_NS: u64 = 200_000;
+const REFUSAL_BURST: u64 = 64;
+
 #[derive(Default)]
 pub(crate) struct Throttle {
     /// When the debt will have been paid off.
     paid_at_ns: AtomicU64,
     paused_until_ns: AtomicU64,
+    next_refusal_ns: AtomicU64,
 }
 
 impl Throttle {
@@ -30,6 +36,14 @@ impl Throttle {
     #[inline]
     pub fn paused(&self, now_ns: u64) -> bool {
         now_ns < self.paused_until_ns.load(Relaxed)
+    }
+
+    /// Whether a call that arrives now should be dropped unanswered.
+    #[inline]
+    pub fn silences(&self, now_ns: u64) -> bool {
+        let earliest = now_ns.saturating_sub(REFUSAL_BURST * REFUSAL_GAP_NS);
+        let take = |next: u64| (next <= now_ns).then(|| next.max(earliest) + REFUSAL_GAP_NS);
+        self.paused(now_ns) && self.next_refusal_ns.fetch_update(Relaxed, Relaxed, take).is_err()
     }
 
     /// Forgives the debt.

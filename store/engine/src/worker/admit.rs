@@ -34,6 +34,7 @@ impl Core {
     ) -> Result<(), Malformed> {
         let Frame { header, body } = frame;
         match header.kind {
+            Kind::Call if route.tenant.throttle.silences(self.now_ns) => {}
             Kind::Get
             | Kind::Put
             | Kind::Delete
