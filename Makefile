@@ -1,0 +1,10 @@
+# `make X` installs what X needs, then runs the task of that name in Makefile.toml.
+
+export PATH := $(CURDIR)/target/tools/bin:$(PATH)
+
+TASKS := build demo lint test linux-test qemu-test dpdk-test package-test bench bench-full image dist
+
+.PHONY: $(TASKS)
+$(TASKS):
+	@tools/setup.sh $@
+	@cargo make --quiet $@
