@@ -61,6 +61,11 @@ impl<T: Transport> Admin<T> {
         Ok(Self { channel, transport, server, origin: Instant::now() })
     }
 
+    /// The management address.
+    pub fn address(&self) -> SocketAddrV4 {
+        self.server
+    }
+
     /// The server's fingerprint, as pinned or as learned.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         self.channel.fingerprint()

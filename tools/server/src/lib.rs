@@ -31,6 +31,8 @@ use skelf_table::Pool;
 use machine::Process;
 use sockets::SocketNet;
 
+pub use crate::sys::tenant_memory;
+
 const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 const LEAST_MEMORY_BYTES: u64 = 8 << 20;
 

@@ -21,7 +21,7 @@ impl Drop for Mapping {
 
 /// Anonymous memory for tenants, in transparent huge pages where the system allows them. It costs
 /// nothing until it is used.
-pub(crate) fn tenant_memory(bytes: usize) -> io::Result<Region> {
+pub fn tenant_memory(bytes: usize) -> io::Result<Region> {
     let len = bytes.saturating_add(HUGE_PAGE);
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new mapping touches no existing memory.

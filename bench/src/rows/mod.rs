@@ -1,0 +1,31 @@
+//! The rows, in groups that share their servers and data.
+
+#[cfg(feature = "dpdk")]
+mod dpdk;
+mod isolation;
+mod peers;
+mod scaling;
+
+use anyhow::Result;
+
+use crate::plan::Plan;
+use crate::report::Report;
+
+pub struct Group {
+    /// The rows and figures that it makes.
+    pub rows: &'static [&'static str],
+    /// Whether it runs only with `--full`, or by name.
+    pub full: bool,
+    pub run: fn(&Plan, &mut Report) -> Result<()>,
+}
+
+pub const GROUPS: &[Group] = &[
+    peers::GROUP,
+    peers::MILLION,
+    #[cfg(feature = "dpdk")]
+    dpdk::GROUP,
+    scaling::CORES,
+    scaling::TENANTS,
+    scaling::RECORDS,
+    isolation::GROUP,
+];
