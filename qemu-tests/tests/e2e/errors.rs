@@ -30,7 +30,10 @@ fn malformed_packets_are_dropped_and_counted() {
         malformed() >= before + 20
     });
     socket.set_nonblocking(true).unwrap();
-    assert!(socket.recv(&mut [0; 1500]).is_err(), "a malformed packet was answered");
+    while let Ok((_, from)) = socket.recv_from(&mut [0; 1500]) {
+        // The management port tells a client of another release which version it speaks.
+        assert_eq!(from.port(), address.port(), "a data port answered a malformed packet");
+    }
     assert_eq!(tenant.skelf(["get", "kept"]).ok(), "safe");
 }
 

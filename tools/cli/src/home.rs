@@ -23,6 +23,7 @@ use skelf_control::{BuilderKey, Fingerprint, SecretKey};
 /// The profile that `run` and `serve` write.
 pub const LOCAL: &str = "local";
 const FORMAT: u32 = 1;
+const SERVER_LOCK: &str = "server";
 
 /// How to reach a server, and as whom.
 #[derive(Serialize, Deserialize)]
@@ -119,6 +120,27 @@ impl Home {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
+    }
+
+    /// Makes this process the home's only server, for as long as it holds the file.
+    pub fn claim_server(&self) -> Result<File> {
+        // `has_server` holds the lock for a moment, and a server that was killed for a little longer.
+        for _ in 0..40 {
+            if let Some(lock) = self.try_lock(SERVER_LOCK)? {
+                return Ok(lock);
+            }
+            std::thread::sleep(std::time::Duration::from_millis(25));
+        }
+        bail!(
+            "a server is already running on the files in {}: stop it with `skelf shutdown`, or \
+             give this one another SKELF_HOME",
+            self.0.display()
+        )
+    }
+
+    /// Whether `run` or `serve` may be running here.
+    pub fn has_server(&self) -> bool {
+        !File::open(self.path("locks").join(SERVER_LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_ok())
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {

@@ -95,19 +95,20 @@ impl Remote {
 
     /// Sends a management request. A refusal is an error.
     pub fn request(&mut self, request: Request) -> Result<Response> {
+        self.check_running()?;
         let mut admin = self.admin.take().map_or_else(|| self.connect_admin(), Ok)?;
         let response = admin.request(&request);
         self.admin = Some(admin);
-        response.map_err(|error| self.explain(error))
+        Ok(response?)
     }
 
-    /// Adds the likeliest cause to the silence of a local server.
-    fn explain(&self, error: skelf_client::Error) -> anyhow::Error {
-        if error.code() != ErrorCode::Unreachable || self.local_home().is_none() {
-            return error.into();
+    /// Spares the wait for an answer when the home's own server is known to have stopped.
+    fn check_running(&self) -> Result<()> {
+        if self.address.starts_with("127.") && self.local_home().is_some_and(|home| !home.has_server()) {
+            let why = format!("nothing runs at {}; start `skelf run` or `skelf serve`", self.address);
+            return Err(skelf_client::Error::new(ErrorCode::Unreachable, why).into());
         }
-        let message = format!("{}; is `skelf run` or `skelf serve` running?", error.message());
-        skelf_client::Error::new(error.code(), message).into()
+        Ok(())
     }
 
     pub fn info(&mut self) -> Result<ServerInfo> {
@@ -210,7 +211,8 @@ impl Remote {
     pub fn connect(&self, credential: &Credential) -> Result<Client> {
         let config =
             Config { timeout: self.timeout, connect_timeout: self.timeout, ..Config::default() };
-        Client::connect_with(credential, config).map_err(|error| self.explain(error))
+        self.check_running()?;
+        Ok(Client::connect_with(credential, config)?)
     }
 }
 

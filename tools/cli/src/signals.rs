@@ -7,26 +7,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
-/// Notes a request to stop. A second Ctrl-C, while the first is being honoured, ends the process.
+/// Notes a request to stop. A second Ctrl-C ends the process at once.
 pub struct Stop(Arc<AtomicBool>);
 
 impl Stop {
     pub fn install() -> io::Result<Self> {
-        let requested = Arc::new(AtomicBool::new(false));
-        flag::register_conditional_default(SIGINT, Arc::clone(&requested))?;
+        let (requested, interrupted) = (Arc::default(), Arc::default());
+        flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
+        flag::register(SIGINT, interrupted)?;
         for signal in [SIGINT, SIGTERM].into_iter().chain((!hangup_ignored()).then_some(SIGHUP)) {
             flag::register(signal, Arc::clone(&requested))?;
         }
         Ok(Self(requested))
     }
 
+    /// Whether a request has come since the last call.
     pub fn requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// Forgets a request that could not be honoured.
-    pub fn reset(&self) {
-        self.0.store(false, Ordering::Relaxed);
+        self.0.swap(false, Ordering::Relaxed)
     }
 }
 

@@ -80,7 +80,8 @@ pub fn table<const N: usize>(
 /// A size for people, such as `1.5 MiB`.
 pub fn size(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    match bytes.checked_ilog(1024).unwrap_or(0) {
+    // 1,023.96 MiB reads better as 1.0 GiB.
+    match bytes.saturating_add(bytes / 20_000).checked_ilog(1024).unwrap_or(0) {
         0 => format!("{bytes} B"),
         n => format!("{:.1} {}", bytes as f64 / 1024f64.powi(n as i32), units[n as usize]),
     }

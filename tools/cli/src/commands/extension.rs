@@ -102,8 +102,8 @@ impl Push {
     pub fn run(self, context: &Context) -> Result<()> {
         let (mut remote, tenant) = context.target()?;
         let input = Input::read(&self.path)?;
-        // A build can take a while; an unreachable server or a wrong tenant should not wait for it.
-        remote.request(Request::ListExtensions { tenant: tenant.clone() })?;
+        // A build can take a while; a silent server or a key that may not deploy should show at once.
+        remote.request(Request::ListKeys { tenant: tenant.clone() })?;
         if !self.watch {
             return self.push(context, &mut remote, &tenant, &input);
         }

@@ -1,6 +1,5 @@
 //! What `run` and `serve` share: flags, configuration, first-use set-up and shutting down.
 
-use std::fs::File;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
@@ -14,12 +13,11 @@ use crate::context::{self, Context, DEFAULT_TENANT};
 use crate::home::{Home, LOCAL, Profile, profile_file};
 use crate::remote::Remote;
 use crate::signals::Stop;
-use crate::terminal::{print_line, readable};
+use crate::terminal::print_line;
 
 pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 /// How often a foreground command looks for a signal or the server's end.
 pub const TICK: Duration = Duration::from_millis(50);
-const SERVER_LOCK: &str = "server";
 
 #[derive(clap::Args)]
 pub struct Launch {
@@ -70,7 +68,7 @@ impl Launch {
         address: SocketAddrV4,
         server_key: Fingerprint,
         about: &str,
-    ) -> Result<Remote> {
+    ) -> Result<()> {
         let ip = if address.ip().is_unspecified() { Ipv4Addr::LOCALHOST } else { *address.ip() };
         let profile = Profile::Operator { address: format!("{ip}:{}", address.port()), server_key };
         home.save(&profile_file(LOCAL)?, &profile)?;
@@ -80,27 +78,15 @@ impl Launch {
             eprintln!("commands now go to this server; `skelf profile use {previous}` goes back");
         }
         // An emulated machine on a busy host can be silent for a long while.
-        let mut remote = Remote::of_profile(home, LOCAL, Duration::from_secs(120))?;
+        let mut remote = Remote::of_profile(home, LOCAL, Duration::from_secs(60))?;
         if remote.tenants()?.is_empty() {
             remote.request(Request::AddTenant { name: DEFAULT_TENANT.into(), settings: vec![] })?;
         }
         if let Some(port) = self.memcached_port {
             remote.set_tenant(DEFAULT_TENANT, vec![Setting::MemcachedPort(Some(port))])?;
         }
-        print_line(format!("ready on {address}, {about}"))?;
-        Ok(remote)
+        Ok(print_line(format!("ready on {address}, {about}"))?)
     }
-}
-
-/// Makes this the home's only server, for as long as the file is held.
-pub fn claim(home: &Home) -> Result<File> {
-    home.try_lock(SERVER_LOCK)?.with_context(|| {
-        format!(
-            "a server is already running on the files in {}: stop it with `skelf shutdown`, or \
-             give this one another SKELF_HOME",
-            home.path("").display()
-        )
-    })
 }
 
 /// Picks free ports if asked to, and checks that the host's ports can be had.
@@ -135,20 +121,14 @@ pub fn add_own_keys(config: &mut Config, home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// Turns Ctrl-C or SIGTERM into a shutdown, and tells whether the server is now stopping.
-///
-/// If saving fails, the server goes on serving.
-pub fn honour(stop: &Stop, remote: &mut Remote) -> bool {
-    if !stop.requested() {
-        return false;
+/// Whether Ctrl-C or SIGTERM has just asked for a shutdown.
+pub fn asked_to_stop(stop: &Stop) -> bool {
+    let asked = stop.requested();
+    if asked {
+        // The terminal may have gone, and that must not stop the save.
+        let _ = writeln!(std::io::stderr(), "saving and shutting down; a second Ctrl-C stops at once");
     }
-    // The terminal may have gone, and that must not stop the save.
-    let say = |text: &str| drop(writeln!(std::io::stderr(), "{text}"));
-    say("saving and shutting down; another Ctrl-C stops at once");
-    let Err(error) = remote.request(Request::Shutdown) else { return true };
-    say(&readable(format!("error: {error:#}")));
-    stop.reset();
-    false
+    asked
 }
 
 /// `skelf shutdown`. For the home's own server, it also waits until another could start.
@@ -158,7 +138,7 @@ pub fn shutdown(context: &Context) -> Result<()> {
     if let Some(home) = remote.local_home().cloned() {
         drop(remote);
         let deadline = Instant::now() + context.timeout;
-        while home.try_lock(SERVER_LOCK)?.is_none() && Instant::now() < deadline {
+        while home.has_server() && Instant::now() < deadline {
             std::thread::sleep(TICK);
         }
     }

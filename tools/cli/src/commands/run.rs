@@ -17,6 +17,7 @@ use super::image;
 use super::launch::{self, DEFAULT_MEMORY_BYTES, Launch, TICK, plural};
 use crate::context::{self, Context};
 use crate::home::Home;
+use crate::remote::is_silence;
 use crate::signals::Stop;
 use crate::terminal::{print_line, readable};
 
@@ -80,7 +81,7 @@ enum DiskName {
 impl Run {
     pub fn run(self, context: &Context) -> Result<()> {
         let home = context.home()?;
-        let _only_server = launch::claim(&home)?;
+        let _only_server = home.claim_server()?;
         let image = image::find(self.image.clone())?;
         let mut config = self.launch.configure(image::configuration(&image)?, &home)?;
         let machine = self.machine(&home, &image, &mut config)?;
@@ -95,10 +96,19 @@ impl Run {
             address.set_ip(bind);
         }
         let about = format!("{}, {how}", plural(self.workers(), "worker"));
-        let mut remote = self.launch.announce(&home, address, server_key, &about)?;
-        let mut stopping = false;
+        match self.launch.announce(&home, address, server_key, &about) {
+            // A card that was passed through may be on a network that this machine is not.
+            Err(error) if self.vfio.is_some() && is_silence(&error) => {
+                print_line(format!("ready on {address}, {about}, but out of this machine's reach"))?;
+            }
+            announced => announced?,
+        }
         while console.next()?.is_some() {
-            stopping = stopping || launch::honour(&stop, &mut remote);
+            if launch::asked_to_stop(&stop)
+                && let Err(error) = vm.qmp().and_then(|mut qmp| qmp.press_power_button())
+            {
+                eprintln!("error: cannot press the power button: {error:#}");
+            }
         }
         let status = vm.process.wait()?;
         ensure!(console.powered_off, "the appliance stopped without saving (QEMU's {status})");

@@ -50,7 +50,7 @@ impl Serve {
             "this skelf was built without DPDK: install libdpdk-dev, and build with `--features dpdk`"
         );
         let home = context.home()?;
-        let _only_server = launch::claim(&home)?;
+        let _only_server = home.claim_server()?;
         let mut config = self.launch.configure(Config::default(), &home)?;
         let workers = self.workers.or(config.workers).unwrap_or_else(skelf_server::default_workers);
         config.workers = Some(workers);
@@ -69,10 +69,13 @@ impl Serve {
         let server = skelf_server::start(options)?;
         crate::terminal::print_line(format!("server key: {}", server.fingerprint()))?;
         let about = plural(workers, "worker");
-        let mut remote =
+        
             self.launch.announce(&home, server.address(), server.fingerprint(), &about)?;
         tell_systemd().context("cannot tell systemd that the server is ready")?;
-        while !server.is_finished() && !launch::honour(&stop, &mut remote) {
+        while !server.is_finished() {
+            if launch::asked_to_stop(&stop) {
+                server.stop();
+            }
             std::thread::sleep(TICK);
         }
         Ok(server.wait()?)

@@ -19,6 +19,7 @@ use crate::terminal::{self, escape, print, print_line, size};
 pub enum Command {
     /// Add a tenant
     Add {
+        /// 1 to 128 bytes of text
         name: String,
         #[command(flatten)]
         changes: Changes,
@@ -29,6 +30,7 @@ pub enum Command {
     Show { name: Option<String> },
     /// Change a tenant's limits and settings; --SWITCH=false turns a switch off
     Set {
+        /// The tenant
         name: Option<String>,
         #[command(flatten)]
         changes: Changes,

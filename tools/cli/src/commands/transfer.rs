@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::home::replace_file;
 use crate::lines;
 use crate::pipeline::{self, Pipeline};
-use crate::records::{self, Reader, Record};
+use crate::records::{self, Dialect, Reader, Record};
 use crate::terminal::Progress;
 
 #[derive(clap::Args)]
@@ -59,6 +59,9 @@ pub struct Import {
     /// The table of records that name none
     #[arg(long, default_value_t = 0, value_name = "N")]
     table: u64,
+    /// Skip fields with other names, which are otherwise taken for mistakes
+    #[arg(long)]
+    ignore_unknown: bool,
     /// Check the file, and store nothing
     #[arg(long)]
     dry_run: bool,
@@ -99,7 +102,7 @@ impl Import {
     }
 
     fn open(&self) -> Result<Reader> {
-        Reader::new(lines::open(&self.file)?, self.table)
+        Reader::new(lines::open(&self.file)?, Dialect { table: self.table, ignore_unknown: self.ignore_unknown })
     }
 
     fn check(&self) -> Result<Progress> {

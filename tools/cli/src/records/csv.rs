@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use csv_core::{ReadFieldResult, ReaderBuilder};
 
+use super::Dialect;
 use super::fields::{Field, Fields};
 use crate::lines::{Line, Lines, MAX_LINE_BYTES};
 
@@ -12,34 +13,36 @@ const MAX_LINES_ABOVE_HEADER: usize = 10;
 
 /// What the header said.
 pub struct Layout {
-    parser: csv_core::Reader,
-    /// `None` for a column without a name, which must stay empty.
-    columns: Vec<Option<Field>>,
+    parser: Parser,
+    columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy)]
+enum Column {
+    Named(Field),
+    Ignored,
+    /// It must stay empty.
+    Unnamed,
+}
+
+struct Parser {
+    reader: csv_core::Reader,
+    /// The header has a space after a separator, so such spaces belong to no cell.
+    spaced: bool,
 }
 
 impl Layout {
     /// Finds the header: the first line that, under some separator, has a key column and another.
-    pub fn find(mut line: Line, lines: &mut Lines) -> Result<Self> {
+    pub fn find(mut line: Line, lines: &mut Lines, dialect: Dialect) -> Result<Self> {
         let first = line.number;
         for _ in 0..=MAX_LINES_ABOVE_HEADER {
-            for separator in SEPARATORS {
-                let mut parser = ReaderBuilder::new().delimiter(separator).build();
-                let mut row = Row::default();
-                if !row.feed(&mut parser, &line) {
-                    continue;
-                }
-                let names: Vec<_> = row.cells.iter().map(|c| String::from_utf8_lossy(c)).collect();
-                if names.len() > 1 && names.iter().any(|n| Field::named(n).is_ok_and(Field::is_key))
-                {
-                    let columns = names
-                        .iter()
-                        .map(|name| {
-                            (!name.trim().is_empty()).then(|| Field::named(name)).transpose()
-                        })
-                        .collect::<Result<_>>()
-                        .with_context(|| format!("line {}", line.number))?;
-                    return Ok(Self { parser, columns });
-                }
+            if let Some((parser, names)) = SEPARATORS.iter().find_map(|&s| header(&line, s)) {
+                let column = |name: &String| match name.trim() {
+                    "" => Ok(Column::Unnamed),
+                    name => Ok(Field::wanted(name, dialect)?.map_or(Column::Ignored, Column::Named)),
+                };
+                let columns = names.iter().map(column).collect::<Result<_>>();
+                return Ok(Self { parser, columns: columns.with_context(|| format!("line {}", line.number))? });
             }
             let Some(next) = lines.read_filled()? else { break };
             line = next;
@@ -66,13 +69,14 @@ impl Layout {
     fn fields(&self, cells: Vec<Vec<u8>>) -> Result<Fields> {
         let mut fields = Fields::default();
         for (index, cell) in cells.into_iter().enumerate() {
-            let text = String::from_utf8(cell)
-                .ok()
-                .context("the text is not UTF-8: save the file as \"CSV UTF-8\"")?;
-            match self.columns.get(index).copied().flatten() {
-                Some(field) => fields.set(field, text)?,
-                None => ensure!(
-                    text.trim().is_empty(),
+            match self.columns.get(index).copied().unwrap_or(Column::Unnamed) {
+                Column::Named(field) => {
+                    let text = String::from_utf8(cell).ok();
+                    fields.set(field, text.context("the text is not UTF-8: save the file as \"CSV UTF-8\"")?)?;
+                }
+                Column::Ignored => {}
+                Column::Unnamed => ensure!(
+                    cell.trim_ascii().is_empty(),
                     "column {} has no name in the header (quote a value that holds the separator)",
                     index + 1
                 ),
@@ -80,6 +84,17 @@ impl Layout {
         }
         Ok(fields)
     }
+}
+
+/// The column names, if `line` is a header under this separator.
+fn header(line: &Line, separator: u8) -> Option<(Parser, Vec<String>)> {
+    let spaced = line.text.windows(2).any(|pair| pair == [separator, b' ']);
+    let mut parser = Parser { reader: ReaderBuilder::new().delimiter(separator).build(), spaced };
+    let mut row = Row::default();
+    let whole = row.feed(&mut parser, line);
+    let names: Vec<String> = row.cells.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
+    let has_key = names.iter().any(|name| Field::named(name).is_ok_and(Field::is_key));
+    (whole && has_key && names.len() > 1).then_some((parser, names))
 }
 
 /// A row in the making. A quoted cell can span lines.
@@ -92,20 +107,23 @@ struct Row {
 
 impl Row {
     /// Adds a line, and tells whether that completed the row.
-    fn feed(&mut self, parser: &mut csv_core::Reader, line: &Line) -> bool {
+    fn feed(&mut self, parser: &mut Parser, line: &Line) -> bool {
         let ending = if line.ending.is_empty() { b"\n" } else { line.ending };
         let mut output = [0; 1024];
         for mut input in [&line.text[..], ending] {
             self.input_bytes += input.len();
             // The parser takes empty input for the end of the file.
             while !input.is_empty() {
-                let (result, read, written) = parser.read_field(input, &mut output);
+                let (result, read, written) = parser.reader.read_field(input, &mut output);
                 input = &input[read..];
                 self.unfinished.extend_from_slice(&output[..written]);
                 if let ReadFieldResult::Field { record_end } = result {
                     self.cells.push(std::mem::take(&mut self.unfinished));
                     if record_end {
                         return true;
+                    }
+                    while parser.spaced && let [b' ', rest @ ..] = input {
+                        input = rest;
                     }
                 }
             }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use skelf_wire::{MAX_KEY_BYTES, MAX_VALUE_BYTES};
 
-use super::Record;
+use super::{Dialect, Record};
 
 const NAMES: [&str; 7] =
     ["table", "key", "key_base64", "value", "value_base64", "flags", "expires_at_ms"];
@@ -26,6 +26,15 @@ impl Field {
         index
             .map(Self)
             .with_context(|| format!("unknown field {name:?}; the fields are {}", NAMES.join(", ")))
+    }
+
+    /// As [`Field::named`], but an unknown name gives `None` if the dialect ignores those.
+    pub fn wanted(name: &str, dialect: Dialect) -> Result<Option<Self>> {
+        match Self::named(name) {
+            Err(_) if dialect.ignore_unknown => Ok(None),
+            Err(error) => bail!("{error} (--ignore-unknown skips others)"),
+            Ok(field) => Ok(Some(field)),
+        }
     }
 
     pub fn is_key(self) -> bool {
@@ -73,7 +82,8 @@ fn number<T: FromStr>(name: &str, text: Option<String>) -> Result<Option<T>> {
         return Ok(None);
     };
     let bits = size_of::<T>() * 8;
-    text.parse().ok().map(Some).with_context(|| {
+    // pandas writes whole numbers so in a column that has gaps.
+    text.strip_suffix(".0").unwrap_or(text).parse().ok().map(Some).with_context(|| {
         format!("{name} is {text:?}; it must be plain digits, and fit in {bits} bits")
     })
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
-use super::Record;
+use super::{Dialect, Record};
 use super::fields::{Field, Fields};
 
 /// Writes one record as a line. Flags and expiry are left out when they are zero.
@@ -31,7 +31,7 @@ pub fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {
     out.write_all(b"}\n")
 }
 
-pub(super) fn parse(line: &[u8]) -> Result<Fields> {
+pub(super) fn parse(line: &[u8], dialect: Dialect) -> Result<Fields> {
     ensure!(
         line.trim_ascii().starts_with(b"{"),
         "expected one JSON object a line (`jq -c '.[]'` makes that of an array)"
@@ -39,7 +39,7 @@ pub(super) fn parse(line: &[u8]) -> Result<Fields> {
     let object: BTreeMap<String, &RawValue> = serde_json::from_slice(line).map_err(explain)?;
     let mut fields = Fields::default();
     for (name, value) in object {
-        let field = Field::named(&name)?;
+        let Some(field) = Field::wanted(&name, dialect)? else { continue };
         match value.get() {
             "null" => {}
             text if text.starts_with('"') => {

@@ -36,11 +36,20 @@ impl Record {
     }
 }
 
+/// How to fill in and pass over fields.
+#[derive(Clone, Copy, Default)]
+pub struct Dialect {
+    /// The table of records that name none.
+    pub table: u64,
+    /// Skip a field with an unknown name, which is otherwise taken for a mistake.
+    pub ignore_unknown: bool,
+}
+
 /// Reads records from either format. The first line that is not blank decides which.
 pub struct Reader {
     lines: Lines,
     format: Format,
-    default_table: u64,
+    dialect: Dialect,
 }
 
 enum Format {
@@ -49,16 +58,16 @@ enum Format {
 }
 
 impl Reader {
-    /// Reads as far as the header, if there is one. Records that name no table get `default_table`.
-    pub fn new(input: impl Read + Send + 'static, default_table: u64) -> Result<Self> {
+    /// Reads as far as the header, if there is one.
+    pub fn new(input: impl Read + Send + 'static, dialect: Dialect) -> Result<Self> {
         let mut lines = Lines::new(input);
         let format = match lines.read_filled()? {
             Some(line) if !matches!(line.text.trim_ascii().first(), Some(b'{' | b'[')) => {
-                Format::Csv(Box::new(csv::Layout::find(line, &mut lines)?))
+                Format::Csv(Box::new(csv::Layout::find(line, &mut lines, dialect)?))
             }
             first => Format::Json { first },
         };
-        Ok(Self { lines, format, default_table })
+        Ok(Self { lines, format, dialect })
     }
 
     /// The next record and the line on which it starts. An error names the line.
@@ -67,11 +76,11 @@ impl Reader {
             Format::Csv(layout) => layout.read(&mut self.lines)?,
             Format::Json { first } => {
                 let line = if first.is_some() { first.take() } else { self.lines.read_filled()? };
-                line.map(|line| (line.number, json::parse(&line.text)))
+                line.map(|line| (line.number, json::parse(&line.text, self.dialect)))
             }
         };
         let Some((number, fields)) = row else { return Ok(None) };
-        match fields.and_then(|fields| fields.into_record(self.default_table)) {
+        match fields.and_then(|fields| fields.into_record(self.dialect.table)) {
             Ok(record) => Ok(Some((number, record))),
             Err(error) => Err(error.context(format!("line {number}"))),
         }
@@ -81,7 +90,7 @@ impl Reader {
 /// Reads `bytes` as an import file. Whatever is accepted must survive an export unchanged.
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
-    let reader = |bytes: Vec<u8>| Reader::new(std::io::Cursor::new(bytes), 0);
+    let reader = |bytes: Vec<u8>| Reader::new(std::io::Cursor::new(bytes), Dialect::default());
     let Ok(mut input) = reader(bytes.to_vec()) else { return };
     while let Ok(Some((_, record))) = input.read() {
         let mut line = Vec::new();

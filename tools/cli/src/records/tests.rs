@@ -1,7 +1,7 @@
 use super::*;
 
 fn read_all(bytes: impl Into<Vec<u8>>) -> Result<Vec<Record>> {
-    let mut reader = Reader::new(std::io::Cursor::new(bytes.into()), 0)?;
+    let mut reader = Reader::new(std::io::Cursor::new(bytes.into()), Dialect::default())?;
     std::iter::from_fn(|| reader.read().transpose()).map(|row| Ok(row?.1)).collect()
 }
 
@@ -15,6 +15,7 @@ fn files_as_people_save_them_give_the_same_records() {
         "\u{feff}key\tvalue\r\na\t1,5\r\nb\té\r\n".encode_utf16().flat_map(u16::to_le_bytes);
     let files = [
         "key,value\na,\"1,5\"\nb,é",
+        "table, key, value\n0.0, a, \"1,5\"\n0, b, é",
         "\u{feff}Key;VALUE\r\n\r\na;1,5\r\n;\r\nb;é\r\n\r\n",
         "sep=;\nMy data\n\n\"Value\"; Key ;;\n1,5;a;;\né;b;;\n",
         "table|key|value|Expires At Ms\r0|a|1,5|\r|b|é|0\r",
@@ -32,6 +33,15 @@ fn values_are_kept_exactly() {
     assert_eq!(csv, [record("007", " a\r\n\r\n\"b\""), record("empty", "")]);
     let json = read_all(r#"{"key": 1.50, "value": {"a": [1e3]}}"#).unwrap();
     assert_eq!(json, [record("1.50", r#"{"a": [1e3]}"#)]);
+}
+
+#[test]
+fn unknown_fields_are_skipped_only_on_request() {
+    for file in ["key,note,value\na,x,1\n", r#"{"key":"a","note":"x","value":"1"}"#] {
+        assert!(format!("{:#}", read_all(file).unwrap_err()).contains("--ignore-unknown"));
+        let mut reader = Reader::new(file.as_bytes(), Dialect { table: 3, ignore_unknown: true }).unwrap();
+        assert_eq!(reader.read().unwrap().unwrap().1, Record { table: 3, ..record("a", "1") });
+    }
 }
 
 #[test]
