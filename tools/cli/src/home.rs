@@ -140,7 +140,8 @@ impl Home {
 
     /// Whether `run` or `serve` may be running here.
     pub fn has_server(&self) -> bool {
-        !File::open(self.path("locks").join(SERVER_LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_ok())
+        !File::open(self.path("locks").join(SERVER_LOCK))
+            .is_ok_and(|lock| lock.try_lock_shared().is_ok())
     }
 
     fn lock_file(&self, name: &str) -> Result<File> {

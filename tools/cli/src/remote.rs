@@ -104,8 +104,11 @@ impl Remote {
 
     /// Spares the wait for an answer when the home's own server is known to have stopped.
     fn check_running(&self) -> Result<()> {
-        if self.address.starts_with("127.") && self.local_home().is_some_and(|home| !home.has_server()) {
-            let why = format!("nothing runs at {}; start `skelf run` or `skelf serve`", self.address);
+        if self.address.starts_with("127.")
+            && self.local_home().is_some_and(|home| !home.has_server())
+        {
+            let why =
+                format!("nothing runs at {}; start `skelf run` or `skelf serve`", self.address);
             return Err(skelf_client::Error::new(ErrorCode::Unreachable, why).into());
         }
         Ok(())

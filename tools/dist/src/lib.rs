@@ -15,16 +15,11 @@ pub fn repository() -> PathBuf {
 }
 
 /// Writes the archive and its checksum into `out`, and returns the archive's path.
-///
-/// The image's symbols, for backtraces, go along if they lie beside it.
 pub fn pack(command: &Path, image: &Path, out: &Path) -> Result<PathBuf> {
     let staging = tempfile::tempdir()?;
     let folder = staging.path().join(NAME);
     fs::create_dir(&folder)?;
-    let symbols = Some(image.with_extension("elf")).filter(|path| path.exists());
-    let files = [(command, "skelf"), (image, "skelf.img")];
-    for (from, name) in files.into_iter().chain(symbols.as_deref().map(|path| (path, "skelf.elf")))
-    {
+    for (from, name) in [(command, "skelf"), (image, "skelf.img")] {
         fs::copy(from, folder.join(name))
             .with_context(|| format!("cannot copy {}; `make build` makes it", from.display()))?;
     }

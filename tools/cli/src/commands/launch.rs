@@ -126,7 +126,8 @@ pub fn asked_to_stop(stop: &Stop) -> bool {
     let asked = stop.requested();
     if asked {
         // The terminal may have gone, and that must not stop the save.
-        let _ = writeln!(std::io::stderr(), "saving and shutting down; a second Ctrl-C stops at once");
+        let _ =
+            writeln!(std::io::stderr(), "saving and shutting down; a second Ctrl-C stops at once");
     }
     asked
 }

@@ -99,7 +99,9 @@ impl Run {
         match self.launch.announce(&home, address, server_key, &about) {
             // A card that was passed through may be on a network that this machine is not.
             Err(error) if self.vfio.is_some() && is_silence(&error) => {
-                print_line(format!("ready on {address}, {about}, but out of this machine's reach"))?;
+                print_line(format!(
+                    "ready on {address}, {about}, but out of this machine's reach"
+                ))?;
             }
             announced => announced?,
         }

@@ -69,8 +69,8 @@ impl Serve {
         let server = skelf_server::start(options)?;
         crate::terminal::print_line(format!("server key: {}", server.fingerprint()))?;
         let about = plural(workers, "worker");
-        
-            self.launch.announce(&home, server.address(), server.fingerprint(), &about)?;
+
+        self.launch.announce(&home, server.address(), server.fingerprint(), &about)?;
         tell_systemd().context("cannot tell systemd that the server is ready")?;
         while !server.is_finished() {
             if launch::asked_to_stop(&stop) {

@@ -102,7 +102,10 @@ impl Import {
     }
 
     fn open(&self) -> Result<Reader> {
-        Reader::new(lines::open(&self.file)?, Dialect { table: self.table, ignore_unknown: self.ignore_unknown })
+        Reader::new(
+            lines::open(&self.file)?,
+            Dialect { table: self.table, ignore_unknown: self.ignore_unknown },
+        )
     }
 
     fn check(&self) -> Result<Progress> {

@@ -39,10 +39,15 @@ impl Layout {
             if let Some((parser, names)) = SEPARATORS.iter().find_map(|&s| header(&line, s)) {
                 let column = |name: &String| match name.trim() {
                     "" => Ok(Column::Unnamed),
-                    name => Ok(Field::wanted(name, dialect)?.map_or(Column::Ignored, Column::Named)),
+                    name => {
+                        Ok(Field::wanted(name, dialect)?.map_or(Column::Ignored, Column::Named))
+                    }
                 };
                 let columns = names.iter().map(column).collect::<Result<_>>();
-                return Ok(Self { parser, columns: columns.with_context(|| format!("line {}", line.number))? });
+                return Ok(Self {
+                    parser,
+                    columns: columns.with_context(|| format!("line {}", line.number))?,
+                });
             }
             let Some(next) = lines.read_filled()? else { break };
             line = next;
@@ -72,7 +77,10 @@ impl Layout {
             match self.columns.get(index).copied().unwrap_or(Column::Unnamed) {
                 Column::Named(field) => {
                     let text = String::from_utf8(cell).ok();
-                    fields.set(field, text.context("the text is not UTF-8: save the file as \"CSV UTF-8\"")?)?;
+                    fields.set(
+                        field,
+                        text.context("the text is not UTF-8: save the file as \"CSV UTF-8\"")?,
+                    )?;
                 }
                 Column::Ignored => {}
                 Column::Unnamed => ensure!(
@@ -92,7 +100,8 @@ fn header(line: &Line, separator: u8) -> Option<(Parser, Vec<String>)> {
     let mut parser = Parser { reader: ReaderBuilder::new().delimiter(separator).build(), spaced };
     let mut row = Row::default();
     let whole = row.feed(&mut parser, line);
-    let names: Vec<String> = row.cells.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
+    let names: Vec<String> =
+        row.cells.iter().map(|cell| String::from_utf8_lossy(cell).into()).collect();
     let has_key = names.iter().any(|name| Field::named(name).is_ok_and(Field::is_key));
     (whole && has_key && names.len() > 1).then_some((parser, names))
 }
@@ -122,7 +131,9 @@ impl Row {
                     if record_end {
                         return true;
                     }
-                    while parser.spaced && let [b' ', rest @ ..] = input {
+                    while parser.spaced
+                        && let [b' ', rest @ ..] = input
+                    {
                         input = rest;
                     }
                 }

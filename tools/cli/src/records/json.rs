@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
-use super::{Dialect, Record};
 use super::fields::{Field, Fields};
+use super::{Dialect, Record};
 
 /// Writes one record as a line. Flags and expiry are left out when they are zero.
 pub fn write(out: &mut impl Write, record: &Record) -> io::Result<()> {

@@ -39,7 +39,8 @@ fn values_are_kept_exactly() {
 fn unknown_fields_are_skipped_only_on_request() {
     for file in ["key,note,value\na,x,1\n", r#"{"key":"a","note":"x","value":"1"}"#] {
         assert!(format!("{:#}", read_all(file).unwrap_err()).contains("--ignore-unknown"));
-        let mut reader = Reader::new(file.as_bytes(), Dialect { table: 3, ignore_unknown: true }).unwrap();
+        let mut reader =
+            Reader::new(file.as_bytes(), Dialect { table: 3, ignore_unknown: true }).unwrap();
         assert_eq!(reader.read().unwrap().unwrap().1, Record { table: 3, ..record("a", "1") });
     }
 }

@@ -5,13 +5,17 @@ set -eu
 skelf=$(realpath "$1")
 shift
 [ $# -gt 0 ] || set -- run
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/.."
 SKELF_HOME=$(mktemp -d)
 export SKELF_HOME
 unset SKELF_PROFILE SKELF_CREDENTIAL SKELF_TENANT
 
 show() {
-    printf '\n$ skelf %s\n' "$*"
+    printf '\n$ skelf'
+    for word; do
+        case $word in *' '*) printf " '%s'" "$word" ;; *) printf ' %s' "$word" ;; esac
+    done
+    echo
     "$skelf" "$@"
 }
 
