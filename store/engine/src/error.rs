@@ -49,6 +49,7 @@ impl From<skelf_table::Error> for Error {
             Table::TenantFull | Table::MachineFull => ErrorCode::Quota,
             Table::Busy | Table::JournalFull => ErrorCode::Overloaded,
             Table::Conflict => return Self::CONFLICT,
+            Table::JournalClosed => ErrorCode::Storage,
             Table::ReadOnly => ErrorCode::ReadOnly,
         };
         Self::new(code, alloc::format!("{error}"))

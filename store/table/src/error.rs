@@ -24,6 +24,9 @@ pub enum Error {
     /// The journal has no room until the disk catches up.
     #[error("the durable log is full; try again")]
     JournalFull,
+    /// The disk behind the journal is full or failing.
+    #[error("the data disk is full or failing, so durable writes are refused")]
+    JournalClosed,
     /// The heap takes no writes for now.
     #[error("the tenant is read-only")]
     ReadOnly,
