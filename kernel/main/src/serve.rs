@@ -31,11 +31,11 @@ pub fn run(acpi: Acpi) -> Result<Infallible, String> {
     let ports = Ports { management: config.port, workers };
     let wake_ups: Vec<_> = (1..=workers).map(|role| cores::wake_message(core_of(role))).collect();
     let nic = nic::open(&devices, config.nic, ports, &wake_ups)?;
-    let _disk = disk::open(&devices)?;
+    let disk = disk::open(&devices)?.map(|disk| alloc::boxed::Box::new(disk) as _);
 
     let (pool, memory_bytes) = memory::divide(workers)?;
     let (code, machine) = (&memory::code::Pages, Arc::new(Appliance));
-    let setup = Setup { config, workers, pool, memory_bytes, seed, code, machine };
+    let setup = Setup { config, workers, pool, memory_bytes, seed, code, disk, machine };
     let host = Host::new(setup).map_err(|error| error.to_string())?;
     say!("server key: {}", host.fingerprint());
     let (control, mut workers) = host.on_nic(nic).map_err(|error| error.to_string())?;

@@ -41,7 +41,8 @@ impl Blob {
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let piece = |reader: &mut Reader<'_>| {
-            let (block, len, checksum) = (reader.number()?, reader.number()? as usize, reader.number()?);
+            let (block, len, checksum) =
+                (reader.number()?, reader.number()? as usize, reader.number()?);
             (1..=PIECE_BYTES).contains(&len).then_some(Piece { block, len, checksum })
         };
         reader.list(piece).map(Self)
@@ -77,12 +78,21 @@ impl Volume {
     }
 
     /// Adds `bytes` to the end of `blob`.
-    pub fn extend(&mut self, blob: &mut Blob, mut bytes: &[u8], keep_free: u64) -> Result<(), Error> {
+    pub fn extend(
+        &mut self,
+        blob: &mut Blob,
+        mut bytes: &[u8],
+        keep_free: u64,
+    ) -> Result<(), Error> {
         while !bytes.is_empty() {
             let blocks = self.space.take(blocks_for(bytes.len().min(PIECE_BYTES)), keep_free)?;
             let room = (blocks.end - blocks.start) as usize * BLOCK_BYTES;
             let (piece, rest) = bytes.split_at(bytes.len().min(room));
-            blob.0.push(Piece { block: blocks.start, len: piece.len(), checksum: checksum(0, piece) });
+            blob.0.push(Piece {
+                block: blocks.start,
+                len: piece.len(),
+                checksum: checksum(0, piece),
+            });
             self.unflushed += blocks.end - blocks.start;
             if piece.len() == room {
                 self.device.write(blocks.start, piece)?;
@@ -103,7 +113,12 @@ impl Volume {
     }
 
     /// Appends the piece's bytes to `out`. `what` names the blob for an error.
-    pub fn read_piece(&mut self, piece: &Piece, out: &mut Vec<u8>, what: &'static str) -> Result<(), Error> {
+    pub fn read_piece(
+        &mut self,
+        piece: &Piece,
+        out: &mut Vec<u8>,
+        what: &'static str,
+    ) -> Result<(), Error> {
         if piece.blocks().end > self.device.blocks() {
             return Err(Error::Damaged(what));
         }
@@ -111,7 +126,11 @@ impl Volume {
         out.resize(start + piece.len.next_multiple_of(BLOCK_BYTES), 0);
         self.device.read(piece.block, &mut out[start..])?;
         out.truncate(start + piece.len);
-        if checksum(0, &out[start..]) == piece.checksum { Ok(()) } else { Err(Error::Damaged(what)) }
+        if checksum(0, &out[start..]) == piece.checksum {
+            Ok(())
+        } else {
+            Err(Error::Damaged(what))
+        }
     }
 
     pub fn read(&mut self, blob: &Blob, what: &'static str) -> Result<Vec<u8>, Error> {

@@ -31,7 +31,8 @@ impl Catalog {
         for saved in self.tenants.values() {
             volume.claim(&saved.snapshot)?;
             for (name, blob) in &saved.files {
-                let (known, users) = self.files.entry(name.clone()).or_insert_with(|| (blob.clone(), 0));
+                let (known, users) =
+                    self.files.entry(name.clone()).or_insert_with(|| (blob.clone(), 0));
                 *users += 1;
                 if *users == 1 { volume.claim(blob) } else { (known == blob).then_some(()) }?;
             }

@@ -101,7 +101,13 @@ impl Disk {
     pub fn save_tenant(&mut self, update: &TenantUpdate<'_>, now_ms: u64) -> Result<(), Error> {
         let TenantUpdate { id, heap, keeping, .. } = *update;
         let before = self.tracked.get(&id).map(|tracked| tracked.keeping);
-        let tracked = Tracked { heap: heap.clone(), keeping, journal: None, clean_version: 0, logged_version: 0 };
+        let tracked = Tracked {
+            heap: heap.clone(),
+            keeping,
+            journal: None,
+            clean_version: 0,
+            logged_version: 0,
+        };
         self.tracked.entry(id).or_insert(tracked);
         self.set_journal(id, keeping == Keeping::Everything || before == Some(Keeping::Everything));
         let result = self.write_tenant(update, before, now_ms);
@@ -114,12 +120,18 @@ impl Disk {
         result
     }
 
-    fn write_tenant(&mut self, update: &TenantUpdate<'_>, before: Option<Keeping>, now_ms: u64) -> Result<(), Error> {
+    fn write_tenant(
+        &mut self,
+        update: &TenantUpdate<'_>,
+        before: Option<Keeping>,
+        now_ms: u64,
+    ) -> Result<(), Error> {
         let TenantUpdate { id, heap, keeping, .. } = *update;
         let mut saved = self.catalog.tenants.get(&id).cloned().unwrap_or_default();
         saved.description = update.description.into();
         // The log can only continue a snapshot, and a cache must not revive an old one.
-        let restarts = before != Some(keeping) && (before, keeping) != (Some(Keeping::Everything), Keeping::Snapshots);
+        let restarts = before != Some(keeping)
+            && (before, keeping) != (Some(Keeping::Everything), Keeping::Snapshots);
         let (mut written, since) = (Vec::new(), self.volume.failed_flushes);
         if restarts {
             self.rounds.skip(id, &mut self.volume);
@@ -141,7 +153,12 @@ impl Disk {
         Ok(())
     }
 
-    fn store_files(&mut self, files: &[(&[u8], &[u8])], saved: &mut Saved, written: &mut Vec<Blob>) -> Result<(), Error> {
+    fn store_files(
+        &mut self,
+        files: &[(&[u8], &[u8])],
+        saved: &mut Saved,
+        written: &mut Vec<Blob>,
+    ) -> Result<(), Error> {
         saved.files.clear();
         for (name, contents) in files.iter().copied().collect::<BTreeMap<_, _>>() {
             let blob = match self.catalog.file(name) {
@@ -174,7 +191,9 @@ impl Disk {
         if now_ms.abs_diff(self.versions_checked_ms) >= VERSION_CHECK_MS {
             self.versions_checked_ms = now_ms;
             let server = self.server_for(self.highest_version());
-            if server != self.catalog.server && let Err(error) = self.record(vec![Entry::Server(server)]) {
+            if server != self.catalog.server
+                && let Err(error) = self.record(vec![Entry::Server(server)])
+            {
                 self.polled.failure = Some(error);
             }
         }
@@ -189,8 +208,15 @@ impl Disk {
     }
 
     pub(crate) fn set_journal(&mut self, id: u64, is_on: bool) {
-        let Some(tracked) = self.tracked.get_mut(&id).filter(|tracked| tracked.journal.is_some() != is_on) else { return };
-        let old = core::mem::replace(&mut tracked.journal, is_on.then(|| Buffer::new(id, self.inbox.clone())));
+        let Some(tracked) =
+            self.tracked.get_mut(&id).filter(|tracked| tracked.journal.is_some() != is_on)
+        else {
+            return;
+        };
+        let old = core::mem::replace(
+            &mut tracked.journal,
+            is_on.then(|| Buffer::new(id, self.inbox.clone())),
+        );
         tracked.heap.set_journal(tracked.journal.clone().map(|buffer| buffer as _));
         if let Some(old) = old {
             self.group.take_from(id, &old);
@@ -230,14 +256,20 @@ impl Disk {
         if self.group.bytes.is_empty() {
             let waiting = self.inbox.waiting.lock().drain(..).collect::<Vec<_>>();
             for id in waiting {
-                if let Some(journal) = self.tracked.get(&id).and_then(|tracked| tracked.journal.as_ref()) {
+                if let Some(journal) =
+                    self.tracked.get(&id).and_then(|tracked| tracked.journal.as_ref())
+                {
                     self.group.take_from(id, journal);
                 }
             }
         }
         let result = self.write_group();
         self.group.retry_at_ms = if result.is_err() { now_ms + RETRY_MS } else { 0 };
-        let result = result.and(if self.volume.space.free() < self.volume.space.reserve { Err(Error::Full) } else { Ok(()) });
+        let result = result.and(if self.volume.space.free() < self.volume.space.reserve {
+            Err(Error::Full)
+        } else {
+            Ok(())
+        });
         let was_closed = self.inbox.is_closed.load(Relaxed);
         if was_closed != result.is_err() {
             self.inbox.is_closed.store(result.is_err(), Relaxed);

@@ -74,7 +74,12 @@ pub(crate) struct Stored<'a> {
 impl<'a> Stored<'a> {
     #[inline]
     pub fn of(record: Record<'a>) -> Self {
-        Self { table: record.table(), meta: record.meta(), key: record.key(), value: record.value() }
+        Self {
+            table: record.table(),
+            meta: record.meta(),
+            key: record.key(),
+            value: record.value(),
+        }
     }
 
     #[inline]
@@ -89,7 +94,8 @@ impl<'a> Stored<'a> {
     #[inline]
     pub fn decode(reader: &mut Reader<'a>) -> Option<Self> {
         let table = reader.number()?;
-        let meta = Meta { flags: reader.number()?.try_into().ok()?, expires_at_ms: reader.number()? };
+        let meta =
+            Meta { flags: reader.number()?.try_into().ok()?, expires_at_ms: reader.number()? };
         Some(Self { table, meta, key: reader.bytes()?, value: reader.bytes()? })
     }
 }
@@ -135,15 +141,30 @@ pub(crate) fn commit_bytes(changes: Changes<'_>) -> usize {
         Write::Delete(_, key) => key.len(),
         Write::Clear => 0,
     };
-    5 * MAX_NUMBER_BYTES + changes.map(|change| 4 * MAX_NUMBER_BYTES + payload(change)).sum::<usize>()
+    5 * MAX_NUMBER_BYTES
+        + changes.map(|change| 4 * MAX_NUMBER_BYTES + payload(change)).sum::<usize>()
 }
 
-pub(crate) fn encode_commit(tenant: u64, previous: u64, version: u64, changes: Changes<'_>, out: &mut Vec<u8>) {
+pub(crate) fn encode_commit(
+    tenant: u64,
+    previous: u64,
+    version: u64,
+    changes: Changes<'_>,
+    out: &mut Vec<u8>,
+) {
     encode_writes([tenant, previous, version], changes.map(Write::of), out);
 }
 
-fn encode_writes<'a>(head: [u64; 3], writes: impl ExactSizeIterator<Item = Write<'a>>, out: &mut Vec<u8>) {
-    [COMMIT].into_iter().chain(head).chain([writes.len() as u64]).for_each(|number| out.put(number));
+fn encode_writes<'a>(
+    head: [u64; 3],
+    writes: impl ExactSizeIterator<Item = Write<'a>>,
+    out: &mut Vec<u8>,
+) {
+    [COMMIT]
+        .into_iter()
+        .chain(head)
+        .chain([writes.len() as u64])
+        .for_each(|number| out.put(number));
     writes.for_each(|write| write.encode(out));
 }
 
@@ -183,7 +204,11 @@ impl<'a> Entry<'a> {
             Self::Tenant(id, saved) => saved.encode(*id, out),
             Self::Removal(id) => [REMOVAL, *id].into_iter().for_each(|number| out.put(number)),
             Self::Commit(commit) => {
-                encode_writes([commit.tenant, commit.previous, commit.version], commit.writes.iter().copied(), out);
+                encode_writes(
+                    [commit.tenant, commit.previous, commit.version],
+                    commit.writes.iter().copied(),
+                    out,
+                );
             }
         }
     }

@@ -20,7 +20,9 @@ pub enum Error {
     #[error("the data disk is neither blank nor Skelf's, so it was left untouched")]
     Foreign,
     /// A later release wrote it.
-    #[error("the data disk has format {0}, but this release reads only format 1; use a newer release")]
+    #[error(
+        "the data disk has format {0}, but this release reads only format 1; use a newer release"
+    )]
     Newer(u8),
     /// The named part fails its checksum, or makes no sense.
     #[error("{0} on the data disk is damaged; nothing was overwritten")]

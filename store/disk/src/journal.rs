@@ -29,7 +29,12 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     pub fn new(wake: Box<dyn Fn() + Send + Sync>) -> Arc<Self> {
-        Arc::new(Self { waiting: SpinMutex::default(), bytes: AtomicUsize::new(0), is_closed: AtomicBool::new(false), wake })
+        Arc::new(Self {
+            waiting: SpinMutex::default(),
+            bytes: AtomicUsize::new(0),
+            is_closed: AtomicBool::new(false),
+            wake,
+        })
     }
 }
 

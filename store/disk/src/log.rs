@@ -31,13 +31,17 @@ pub(crate) struct Position {
 
 impl Position {
     pub fn encode(&self, out: &mut Vec<u8>) {
-        [self.sequence, self.token, self.block, self.room].into_iter().for_each(|number| out.put(number));
+        [self.sequence, self.token, self.block, self.room]
+            .into_iter()
+            .for_each(|number| out.put(number));
     }
 
     pub fn decode(reader: &mut Reader<'_>) -> Option<Self> {
         let [sequence, token, block, room] = [(); 4].map(|()| reader.number());
         let position = Self { sequence: sequence?, token: token?, block: block?, room: room? };
-        ((1..=CHUNK_BLOCKS).contains(&position.room) && position.block.max(position.sequence) < 1 << 60).then_some(position)
+        ((1..=CHUNK_BLOCKS).contains(&position.room)
+            && position.block.max(position.sequence) < 1 << 60)
+            .then_some(position)
     }
 
     pub fn blocks(&self) -> Range<u64> {
@@ -69,7 +73,12 @@ impl Header {
         out.resize(HEADER_BYTES, 0);
     }
 
-    fn read(device: &mut dyn Device, disk_id: u64, block: u64, first: &mut [u8]) -> Result<Option<Self>, Error> {
+    fn read(
+        device: &mut dyn Device,
+        disk_id: u64,
+        block: u64,
+        first: &mut [u8],
+    ) -> Result<Option<Self>, Error> {
         if block >= device.blocks() {
             return Err(DAMAGED);
         }
@@ -120,7 +129,11 @@ impl Log {
     }
 
     pub fn claim(&self, volume: &mut Volume) -> Option<()> {
-        self.frames.iter().cloned().chain([self.end.blocks()]).try_for_each(|blocks| volume.space.claim(blocks))
+        self.frames
+            .iter()
+            .cloned()
+            .chain([self.end.blocks()])
+            .try_for_each(|blocks| volume.space.claim(blocks))
     }
 
     /// Frees the frames before `mark`, the only one taken since the last trim.
@@ -157,7 +170,12 @@ impl Log {
         })
     }
 
-    fn write_group(&mut self, volume: &mut Volume, mut payload: &[u8], chunks: &mut Vec<Range<u64>>) -> Result<(), Error> {
+    fn write_group(
+        &mut self,
+        volume: &mut Volume,
+        mut payload: &[u8],
+        chunks: &mut Vec<Range<u64>>,
+    ) -> Result<(), Error> {
         let (mut at, mut frames, mut frame) = (self.end, Vec::new(), Vec::new());
         while !payload.is_empty() {
             let (part, rest) = payload.split_at(payload.len().min(at.payload_room()));
@@ -169,10 +187,17 @@ impl Log {
             }
             self.draws += 1;
             let token = checksum(self.nonce, &self.draws.to_le_bytes());
-            let next = Position { sequence: at.sequence + 1, token, block: room.start, room: room.end - room.start };
-            let (group, is_last, checksum) = (self.end.sequence, rest.is_empty(), checksum(0, part));
+            let next = Position {
+                sequence: at.sequence + 1,
+                token,
+                block: room.start,
+                room: room.end - room.start,
+            };
+            let (group, is_last, checksum) =
+                (self.end.sequence, rest.is_empty(), checksum(0, part));
             frame.clear();
-            Header { token: at.token, group, is_last, len: part.len(), checksum, next }.encode(self.disk_id, &mut frame);
+            Header { token: at.token, group, is_last, len: part.len(), checksum, next }
+                .encode(self.disk_id, &mut frame);
             frame.extend_from_slice(part);
             frame.resize(frame.len().next_multiple_of(BLOCK_BYTES), 0);
             volume.device.write(at.block, &frame)?;
@@ -185,7 +210,11 @@ impl Log {
     }
 
     /// Reads the next whole group into `payload` and moves the end past it, if there is one.
-    pub fn read_group(&mut self, device: &mut dyn Device, payload: &mut Vec<u8>) -> Result<bool, Error> {
+    pub fn read_group(
+        &mut self,
+        device: &mut dyn Device,
+        payload: &mut Vec<u8>,
+    ) -> Result<bool, Error> {
         let (mut at, mut frames, mut frame) = (self.end, Vec::new(), Vec::new());
         payload.clear();
         loop {
@@ -194,7 +223,10 @@ impl Log {
             let Some(header) = header.filter(|header| header.token == at.token) else {
                 return self.check_end(device, &[at]);
             };
-            if header.len > at.payload_room() || header.next.sequence != at.sequence + 1 || at.blocks().end > device.blocks() {
+            if header.len > at.payload_room()
+                || header.next.sequence != at.sequence + 1
+                || at.blocks().end > device.blocks()
+            {
                 return Err(DAMAGED);
             }
             frame.resize((HEADER_BYTES + header.len).next_multiple_of(BLOCK_BYTES), 0);

@@ -30,7 +30,11 @@ pub struct Opened {
     catalog: Catalog,
 }
 
-fn entries<'a>(bytes: &'a [u8], what: &'static str, mut each: impl FnMut(Entry<'a>) -> Result<(), Error>) -> Result<(), Error> {
+fn entries<'a>(
+    bytes: &'a [u8],
+    what: &'static str,
+    mut each: impl FnMut(Entry<'a>) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut reader = Reader(bytes);
     while !reader.0.is_empty() {
         each(Entry::decode(&mut reader).ok_or(Error::Damaged(what))?)?;
@@ -44,9 +48,19 @@ impl Opened {
         let (superblock, is_settled) = Superblock::read(&mut *device)?.unwrap_or_else(|| {
             let [disk_id, token] = [b"disk", b"head"].map(|purpose| checksum(entropy, purpose));
             let log_start = Position { sequence: 0, token, block: FIRST_BLOCK, room: 4 };
-            (Superblock { generation: 1, disk_id, log_start, log_reached: 0, root: Blob::default() }, false)
+            (
+                Superblock {
+                    generation: 1,
+                    disk_id,
+                    log_start,
+                    log_reached: 0,
+                    root: Blob::default(),
+                },
+                false,
+            )
         });
-        let mut volume = Volume { space: Space::new(device.blocks()), device, unflushed: 0, failed_flushes: 0 };
+        let mut volume =
+            Volume { space: Space::new(device.blocks()), device, unflushed: 0, failed_flushes: 0 };
         let mut catalog = Catalog::default();
         let mut replay = |entry: Entry<'_>| {
             catalog.replay(entry);
@@ -61,8 +75,13 @@ impl Opened {
         if log.mark().position.sequence < superblock.log_reached {
             return Err(Error::Damaged("the log"));
         }
-        let claimed = volume.claim(&superblock.root).and(log.claim(&mut volume)).and(catalog.claim(&mut volume));
-        claimed.ok_or(Error::Damaged("the catalog, which names blocks twice or beyond the disk's end,"))?;
+        let claimed = volume
+            .claim(&superblock.root)
+            .and(log.claim(&mut volume))
+            .and(catalog.claim(&mut volume));
+        claimed.ok_or(Error::Damaged(
+            "the catalog, which names blocks twice or beyond the disk's end,",
+        ))?;
         Ok(Self { volume, superblock, is_settled, log, catalog })
     }
 
@@ -100,10 +119,21 @@ impl Opened {
         let mut tracked = BTreeMap::new();
         for (&id, saved) in &self.catalog.tenants {
             let (heap, keeping) = heap_of(id);
-            load_snapshot(&mut self.volume, &saved.snapshot, &heap, now_ms).map_err(|error| error.of_tenant(id))?;
-            tracked.insert(id, Tracked { heap, keeping, journal: None, clean_version: saved.version, logged_version: 0 });
+            load_snapshot(&mut self.volume, &saved.snapshot, &heap, now_ms)
+                .map_err(|error| error.of_tenant(id))?;
+            tracked.insert(
+                id,
+                Tracked {
+                    heap,
+                    keeping,
+                    journal: None,
+                    clean_version: saved.version,
+                    logged_version: 0,
+                },
+            );
         }
-        let (mut log, mut bytes) = (Log::at(self.superblock.log_start, self.superblock.disk_id, 0), Vec::new());
+        let (mut log, mut bytes) =
+            (Log::at(self.superblock.log_start, self.superblock.disk_id, 0), Vec::new());
         while log.read_group(&mut *self.volume.device, &mut bytes)? {
             entries(&bytes, "the log", |entry| {
                 let Entry::Commit(commit) = entry else { return Ok(()) };
@@ -149,7 +179,9 @@ impl Disk {
                 durable.push(id);
                 entries.push(match previous {
                     0 => Entry::Tenant(id, Saved { version, ..self.catalog.tenants[&id].clone() }),
-                    _ => Entry::Commit(Commit { tenant: id, previous, version, writes: Vec::new() }),
+                    _ => {
+                        Entry::Commit(Commit { tenant: id, previous, version, writes: Vec::new() })
+                    }
                 });
             }
         }
@@ -181,7 +213,8 @@ fn load_snapshot(volume: &mut Volume, blob: &Blob, heap: &Heap, now_ms: u64) -> 
 /// follows a time when the tenant was not durable.
 fn redo(commit: &Commit<'_>, tenant: &mut Tracked, now_ms: u64) -> Result<(), Error> {
     let (heap, reached) = (&tenant.heap, tenant.clean_version.max(tenant.logged_version));
-    if tenant.keeping == Keeping::Nothing || commit.previous != reached || commit.version <= reached {
+    if tenant.keeping == Keeping::Nothing || commit.previous != reached || commit.version <= reached
+    {
         return Ok(());
     }
     for write in &commit.writes {
@@ -196,11 +229,18 @@ fn redo(commit: &Commit<'_>, tenant: &mut Tracked, now_ms: u64) -> Result<(), Er
     Ok(())
 }
 
-fn store(heap: &Heap, Stored { table, meta, key, value }: Stored<'_>, version: u64, now_ms: u64) -> Result<(), Error> {
+fn store(
+    heap: &Heap,
+    Stored { table, meta, key, value }: Stored<'_>,
+    version: u64,
+    now_ms: u64,
+) -> Result<(), Error> {
     if (1..=now_ms).contains(&meta.expires_at_ms) {
         return delete(heap, table, key);
     }
-    heap.draft_from(table, key, value, meta).and_then(|draft| heap.restore(draft, version)).map_err(refusal)
+    heap.draft_from(table, key, value, meta)
+        .and_then(|draft| heap.restore(draft, version))
+        .map_err(refusal)
 }
 
 fn delete(heap: &Heap, table: u64, key: &[u8]) -> Result<(), Error> {
@@ -212,7 +252,9 @@ fn delete(heap: &Heap, table: u64, key: &[u8]) -> Result<(), Error> {
 
 fn refusal(error: skelf_table::Error) -> Error {
     match error {
-        skelf_table::Error::KeyLength | skelf_table::Error::ValueLength => Error::Damaged("a record"),
+        skelf_table::Error::KeyLength | skelf_table::Error::ValueLength => {
+            Error::Damaged("a record")
+        }
         _ => Error::Memory,
     }
 }

@@ -92,8 +92,10 @@ impl Rounds {
     pub fn skip(&mut self, id: u64, volume: &mut Volume) {
         let Some(round) = &mut self.running else { return };
         let job = round.job.take_if(|job| job.id == id).map(|job| job.blob);
-        let written = round.written.extract_if(.., |written| written.0 == id).map(|written| written.2);
-        round.is_partial |= job.into_iter().chain(written).inspect(|blob| volume.free(blob)).count() > 0;
+        let written =
+            round.written.extract_if(.., |written| written.0 == id).map(|written| written.2);
+        round.is_partial |=
+            job.into_iter().chain(written).inspect(|blob| volume.free(blob)).count() > 0;
         round.is_partial |= round.waiting.extract_if(.., |waiting| *waiting == id).count() > 0;
     }
 }
@@ -114,7 +116,10 @@ impl Disk {
     }
 
     pub(crate) fn step_round(&mut self, now_ms: u64) {
-        let Some(mut round) = self.rounds.running.take().or_else(|| self.begin_round(now_ms)) else { return };
+        let Some(mut round) = self.rounds.running.take().or_else(|| self.begin_round(now_ms))
+        else {
+            return;
+        };
         self.polled.is_busy = true;
         if let Err(error) = self.advance(&mut round, now_ms) {
             round.error.get_or_insert(error);
@@ -139,14 +144,18 @@ impl Disk {
 
     fn begin_round(&mut self, now_ms: u64) -> Option<Round> {
         let is_requested = take(&mut self.rounds.is_requested);
-        let longest = LONG_LOG_BLOCKS.max(self.rounds.durable_blocks).min(self.volume.space.free() / 4);
-        let is_long = self.log.blocks() > longest.max(SHORT_LOG_BLOCKS) && now_ms >= self.rounds.retry_at_ms;
+        let longest =
+            LONG_LOG_BLOCKS.max(self.rounds.durable_blocks).min(self.volume.space.free() / 4);
+        let is_long =
+            self.log.blocks() > longest.max(SHORT_LOG_BLOCKS) && now_ms >= self.rounds.retry_at_ms;
         if !is_requested && !is_long {
             return None;
         }
         let changed = self.tracked.iter().filter(|(_, tracked)| {
             let is_wanted = is_requested || tracked.logged_version > tracked.clean_version;
-            is_wanted && tracked.keeping != Keeping::Nothing && tracked.heap.version() != tracked.clean_version
+            is_wanted
+                && tracked.keeping != Keeping::Nothing
+                && tracked.heap.version() != tracked.clean_version
         });
         Some(Round {
             is_requested,
@@ -167,7 +176,8 @@ impl Disk {
             (None, Some(&id)) => {
                 let heap = &self.tracked[&id].heap;
                 // Each snapshot made current frees an old one, which the next may need.
-                let blocks: u64 = round.written.iter().map(|written| written.2.blocks().max(1)).sum();
+                let blocks: u64 =
+                    round.written.iter().map(|written| written.2.blocks().max(1)).sum();
                 let batch = BATCH_BLOCKS.min(self.volume.space.reserve);
                 if blocks > 0 && blocks + heap.used_bytes() / BLOCK_BYTES as u64 > batch {
                     return self.make_current(round);
@@ -193,7 +203,9 @@ impl Disk {
         round.failed_flushes = self.volume.failed_flushes;
         flushed.inspect_err(|_| written.iter().for_each(|written| self.volume.free(&written.2)))?;
         let versions: Vec<_> = written.iter().map(|&(id, version, _)| (id, version)).collect();
-        let entry = |(id, version, snapshot)| Entry::Tenant(id, Saved { version, snapshot, ..self.catalog.tenants[&id].clone() });
+        let entry = |(id, version, snapshot)| {
+            Entry::Tenant(id, Saved { version, snapshot, ..self.catalog.tenants[&id].clone() })
+        };
         self.record(written.into_iter().map(entry).collect())?;
         for (id, version) in versions {
             self.tracked.entry(id).and_modify(|tracked| tracked.clean_version = version);
@@ -203,7 +215,9 @@ impl Disk {
 
     /// Writes the catalog as a new root, and starts the log at `mark`.
     fn checkpoint(&mut self, mark: Mark) -> Result<(), Error> {
-        if self.log.blocks() < SHORT_LOG_BLOCKS && self.tracked.values().all(|tracked| tracked.logged_version == 0) {
+        if self.log.blocks() < SHORT_LOG_BLOCKS
+            && self.tracked.values().all(|tracked| tracked.logged_version == 0)
+        {
             return Ok(());
         }
         // This overwrites any group that failed, so that nothing follows what the root reflects.
@@ -220,7 +234,9 @@ impl Disk {
         self.log.trim(&mut self.volume, mark);
         self.rounds.durable_blocks = 0;
         for (id, tracked) in &mut self.tracked {
-            if tracked.logged_version <= tracked.clean_version || tracked.keeping == Keeping::Nothing {
+            if tracked.logged_version <= tracked.clean_version
+                || tracked.keeping == Keeping::Nothing
+            {
                 tracked.logged_version = 0;
             }
             if tracked.keeping == Keeping::Everything {

@@ -35,7 +35,8 @@ impl Space {
             return None;
         }
         self.runs.remove(&start);
-        self.runs.extend([(start, blocks.start), (blocks.end, end)].into_iter().filter(|(a, b)| a < b));
+        self.runs
+            .extend([(start, blocks.start), (blocks.end, end)].into_iter().filter(|(a, b)| a < b));
         self.free -= blocks.end - blocks.start;
         Some(())
     }
@@ -50,7 +51,8 @@ impl Space {
     pub fn give(&mut self, blocks: Range<u64>) {
         self.free += blocks.end - blocks.start;
         let end = self.runs.remove(&blocks.end).unwrap_or(blocks.end);
-        let before = self.runs.range(..blocks.start).next_back().filter(|&(_, &end)| end == blocks.start);
+        let before =
+            self.runs.range(..blocks.start).next_back().filter(|&(_, &end)| end == blocks.start);
         self.runs.insert(before.map_or(blocks.start, |(&start, _)| start), end);
     }
 }

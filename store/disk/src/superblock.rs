@@ -40,7 +40,10 @@ impl Superblock {
             Some(_) => {}
         }
         let copies: Vec<_> = ours().filter_map(Self::decode).collect();
-        let newest = copies.iter().max_by_key(|copy| copy.generation).ok_or(Error::Damaged("the superblock"))?;
+        let newest = copies
+            .iter()
+            .max_by_key(|copy| copy.generation)
+            .ok_or(Error::Damaged("the superblock"))?;
         Ok(Some((newest.clone(), copies.len() == 2 && copies[0] == copies[1])))
     }
 

@@ -49,6 +49,11 @@ pub trait Storage: Send {
     /// Begins to save every tenant's records. No other snapshot is under way.
     fn start_snapshot(&mut self);
 
-    /// Does a bounded step of the snapshot, and gives its result at the end.
+    /// The snapshot's result, once it has ended.
     fn poll_snapshot(&mut self) -> Poll<Result<(), Error>>;
+
+    /// Does a step of its own work, such as flushing durable commits, and says whether more waits.
+    fn poll(&mut self) -> Result<bool, Error> {
+        Ok(false)
+    }
 }

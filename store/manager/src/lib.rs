@@ -15,6 +15,7 @@ extern crate alloc;
 mod access;
 mod catalog;
 mod code;
+mod disk;
 mod host;
 mod http;
 mod metrics;

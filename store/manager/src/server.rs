@@ -178,6 +178,9 @@ impl Manager {
             self.serve(call, send);
             busy = true;
         }
+        if let Some(storage) = &mut self.catalog.storage {
+            busy |= storage.poll().map_err(|error| self.failure = Some(error)).unwrap_or(true);
+        }
         if self.stopped.is_none() {
             self.save(now_ns, send);
             busy |= self.saving.is_busy();

@@ -58,6 +58,7 @@ impl From<Error> for Wait {
             Error::Busy => (BUSY_PATIENCE_NS, ErrorCode::Quota),
             Error::TenantFull | Error::MachineFull => (0, ErrorCode::Quota),
             Error::ReadOnly => (0, ErrorCode::ReadOnly),
+            Error::JournalClosed => (0, ErrorCode::Storage),
             Error::KeyLength | Error::ValueLength => (0, ErrorCode::TooLarge),
         };
         Self { patience_ns, otherwise: Outcome::Refused(code) }

@@ -32,13 +32,17 @@ impl Budget {
 
     pub fn take(&self, pages: u32) -> Result<u32, Error> {
         self.charge(u64::from(pages) * PAGE)?;
+        if !self.pool.can_spare(pages) {
+            self.used.subtract(u64::from(pages) * PAGE);
+            return Err(Error::MachineFull);
+        }
         self.take_charged(pages)
     }
 
-    /// One page whatever the quota, for work that gives back more.
-    pub fn overdraw(&self) -> Result<u32, Error> {
-        self.used.add(PAGE);
-        self.take_charged(1)
+    /// Pages whatever the quota, and from the pool's reserve if need be.
+    pub fn overdraw(&self, pages: u32) -> Result<u32, Error> {
+        self.used.add(u64::from(pages) * PAGE);
+        self.take_charged(pages)
     }
 
     fn take_charged(&self, pages: u32) -> Result<u32, Error> {

@@ -151,9 +151,8 @@ impl Heap {
         let mirrored = own.is_some();
         let pool = own.unwrap_or_else(|| keeper.clone());
         let (memory, hasher) = (pool.memory, Hasher::new(options.seed));
-        let budget = Budget { pool, quota: Word::new(u64::MAX), used: Word::default() };
+        let budget = Budget { pool, quota: Word::new(options.quota_bytes), used: Word::default() };
         let (index, directory) = IndexPages::create(&budget, hasher.hash(0, &[]))?;
-        budget.quota.store(options.quota_bytes);
         let shared = Arc::new(Shared {
             memory,
             hasher,

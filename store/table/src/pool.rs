@@ -12,6 +12,10 @@ use crate::sync::{Lock, Word};
 /// An index slot has room for offsets this large.
 const MAX_SPAN_BYTES: usize = 1 << 40;
 
+/// Records may not take the last of the pool, which is left for new tenants, for snapshots, and for
+/// a restore, whose index is never laid out exactly as the saved one was.
+const RESERVE_DIVISOR: u64 = 64;
+
 /// Where a region's pages lie, counted from the base and in the bitmap. Gaps between regions
 /// shrink to one page in the bitmap.
 struct Extent {
@@ -26,6 +30,7 @@ pub struct Pool {
     runs: Lock<Runs>,
     total_bytes: u64,
     used_bytes: Word,
+    reserve_bytes: Word,
     /// Heaps that were dropped while pinned.
     orphans: Lock<Vec<Arc<Shared>>>,
     _regions: Vec<Region>,
@@ -60,6 +65,7 @@ impl Pool {
             runs: Lock::new(runs),
             total_bytes: u64::from(total - 1) * PAGE,
             used_bytes: Word::default(),
+            reserve_bytes: Word::new(u64::from(total - 1) * PAGE / RESERVE_DIVISOR),
             orphans: Lock::new(Vec::new()),
             _regions: regions,
         })
@@ -79,6 +85,17 @@ impl Pool {
     pub fn used_bytes(&self) -> u64 {
         self.maintain();
         self.used_bytes.load()
+    }
+
+    /// Lets records use the pool's last 64th, as a restore needs to, or holds it back again.
+    pub fn open_reserve(&self, is_open: bool) {
+        self.reserve_bytes.store(if is_open { 0 } else { self.total_bytes / RESERVE_DIVISOR });
+    }
+
+    /// Whether `pages` can be lent without touching the reserve.
+    pub(crate) fn can_spare(&self, pages: u32) -> bool {
+        self.used_bytes.load() + u64::from(pages) * PAGE + self.reserve_bytes.load()
+            <= self.total_bytes
     }
 
     /// Frees the heaps that were dropped while pinned, if their pins have since gone.

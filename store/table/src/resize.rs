@@ -32,7 +32,7 @@ impl IndexPages {
     /// An index of one empty segment. `colour` shifts the directory within its page, so that many
     /// tenants' directories do not compete for the same cache sets.
     pub fn create(budget: &Budget, colour: u64) -> Result<(Self, Directory), Error> {
-        let page = budget.take(2)?;
+        let page = budget.overdraw(2)?;
         let directory = Directory::new(u64::from(page) * PAGE + colour % 32 * 64 + 4, 0);
         directory.set(budget.pool.memory, 0..1, Segment(page + 1));
         Ok((Self { directories: [(page, 1)].into_iter().collect(), segments: 1 }, directory))
@@ -111,7 +111,7 @@ impl Writer<'_> {
         let mut new = ArrayVec::<Segment, 2>::new();
         // A heap that is already over its quota needs its merges most.
         let may_overdraw = old.len() > spans.len() && heap.budget.is_exceeded();
-        let take_page = || if may_overdraw { heap.budget.overdraw() } else { heap.budget.take(1) };
+        let take_page = || if may_overdraw { heap.budget.overdraw(1) } else { heap.budget.take(1) };
         let built = spans
             .iter()
             .try_for_each(|_| take_page().map(|page| new.push(Segment(page))))

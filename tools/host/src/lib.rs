@@ -58,6 +58,8 @@ pub struct Setup {
     pub seed: [u8; 32],
     /// Maps extensions' code.
     pub code: &'static dyn skelf_loader::Platform,
+    /// Where tenants are kept. With none, nothing outlives the server.
+    pub disk: Option<Box<dyn skelf_disk::Device>>,
     /// Clocks, sleep and the console.
     pub machine: Arc<dyn Machine>,
 }
@@ -76,7 +78,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Makes the store and its manager.
+    /// Makes the store and its manager, and restores what the disk holds.
     pub fn new(setup: Setup) -> Result<Self, String> {
         Self::tuned(setup, |_| {})
     }
@@ -86,7 +88,7 @@ impl Host {
         setup: Setup,
         tune: impl FnOnce(&mut skelf_engine::Config),
     ) -> Result<Self, String> {
-        let Setup { config, workers, pool, memory_bytes, seed, code, machine } = setup;
+        let Setup { config, workers, pool, memory_bytes, seed, code, disk, machine } = setup;
         if !(1..=MAX_WORKERS).contains(&workers) {
             return Err(format!("a server has from 1 to {MAX_WORKERS} workers, not {workers}"));
         }
@@ -106,7 +108,14 @@ impl Host {
             listeners: Some(Box::new(opener)),
             storage: None,
         };
-        let manager = Manager::new(store, &config, host);
+        let manager = match disk {
+            None => Manager::new(store, &config, host),
+            Some(disk) => {
+                let cores = cores.clone();
+                Manager::on_disk(store, &config, host, disk, move || cores.ring(0))
+                    .map_err(|error| error.to_string())?
+            }
+        };
         Ok(Self { config, manager, cores, code, memory_bytes, entropy })
     }
 

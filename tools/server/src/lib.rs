@@ -10,6 +10,7 @@
 
 #[cfg(feature = "dpdk")]
 mod dpdk;
+mod file;
 mod machine;
 mod sockets;
 mod sys;
@@ -84,12 +85,14 @@ pub struct Server {
 
 /// Starts a server. It is answering when this returns.
 pub fn start(options: Options) -> io::Result<Server> {
-    let Options { mut config, dpdk, data_dir: _, pin, locality, stealing } = options;
+    let Options { mut config, dpdk, data_dir, pin, locality, stealing } = options;
     let workers = config.workers.unwrap_or_else(default_workers);
     let memory_bytes = config.memory_bytes.unwrap_or(DEFAULT_MEMORY_BYTES);
     if memory_bytes < LEAST_MEMORY_BYTES {
         return Err(io::Error::other("the server needs 8M of memory or more"));
     }
+    let disk =
+        data_dir.as_deref().map(file::DataFile::open).transpose()?.map(|file| Box::new(file) as _);
     sys::allow_many_connections();
     let process = Arc::new(Process::new(1 + usize::from(workers), config.bind, dpdk.is_some())?);
     let sockets =
@@ -101,7 +104,8 @@ pub fn start(options: Options) -> io::Result<Server> {
     getrandom::fill(&mut seed).map_err(|error| io::Error::other(format!("no entropy: {error}")))?;
     let pool = Pool::new([sys::tenant_memory(memory_bytes as usize)?]);
     let (code, machine) = (&skelf_loader_linux::Linux, process.clone());
-    let setup = Setup { config, workers: workers.into(), pool, memory_bytes, seed, code, machine };
+    let setup =
+        Setup { config, workers: workers.into(), pool, memory_bytes, seed, code, disk, machine };
     let host =
         Host::tuned(setup, |engine| (engine.locality, engine.stealing) = (locality, stealing))
             .map_err(io::Error::other)?;

@@ -30,7 +30,13 @@ struct Life {
 impl Life {
     fn new(server: Server, seed: u64) -> Self {
         let next_id = server.last_id + 1;
-        let mut life = Self { rng: fastrand::Rng::with_seed(seed), server, allowed: BTreeMap::new(), snapshot_of: None, next_id };
+        let mut life = Self {
+            rng: fastrand::Rng::with_seed(seed),
+            server,
+            allowed: BTreeMap::new(),
+            snapshot_of: None,
+            next_id,
+        };
         for (id, description) in life.server.descriptions.clone() {
             life.allowed.entry(id).or_default().descriptions = vec![Some(description)];
             life.note_state(id);
@@ -39,11 +45,15 @@ impl Life {
     }
 
     fn keeps(&self, id: u64, keeping: Keeping) -> bool {
-        self.server.descriptions.get(&id).is_some_and(|known| known[0] == Server::describe(keeping, &[])[0])
+        self.server
+            .descriptions
+            .get(&id)
+            .is_some_and(|known| known[0] == Server::describe(keeping, &[])[0])
     }
 
     fn note_state(&mut self, id: u64) {
-        let (version, allowed) = (self.server.heaps[&id].version(), self.allowed.get_mut(&id).unwrap());
+        let (version, allowed) =
+            (self.server.heaps[&id].version(), self.allowed.get_mut(&id).unwrap());
         allowed.states.push((version, self.server.contents(id)));
         allowed.highest_version = version;
     }
@@ -55,10 +65,17 @@ impl Life {
     }
 
     fn describe(&mut self, id: u64) {
-        let keeping = [Keeping::Nothing, Keeping::Snapshots, Keeping::Everything, Keeping::Everything][self.rng.usize(..4)];
+        let keeping =
+            [Keeping::Nothing, Keeping::Snapshots, Keeping::Everything, Keeping::Everything]
+                [self.rng.usize(..4)];
         let files: Vec<_> = (0..self.rng.usize(..3)).map(|_| self.rng.u8(..4)).collect();
-        let (description, was_durable) = (Some(Server::describe(keeping, &files)), self.keeps(id, Keeping::Everything));
-        let allowed = self.allowed.entry(id).or_insert(Allowed { descriptions: vec![None], may_be_empty: true, ..Allowed::default() });
+        let (description, was_durable) =
+            (Some(Server::describe(keeping, &files)), self.keeps(id, Keeping::Everything));
+        let allowed = self.allowed.entry(id).or_insert(Allowed {
+            descriptions: vec![None],
+            may_be_empty: true,
+            ..Allowed::default()
+        });
         allowed.descriptions.push(description.clone());
         allowed.may_be_empty |= keeping == Keeping::Nothing;
         // The running snapshot promises nothing of a tenant that changes under it.
@@ -76,7 +93,11 @@ impl Life {
         let keys: Vec<_> = (0..self.rng.usize(1..4)).map(|_| [self.rng.u8(..6)]).collect();
         let value = vec![self.rng.u8(..); [0, 10, 10, 3000, 20_000][self.rng.usize(..5)]];
         let writes: Vec<_> = keys.iter().map(|key| (&key[..], &value[..])).collect();
-        if if self.rng.u8(..20) == 0 { self.server.heaps[&id].clear().is_ok() } else { self.server.write(id, &writes).is_ok() } {
+        if if self.rng.u8(..20) == 0 {
+            self.server.heaps[&id].clear().is_ok()
+        } else {
+            self.server.write(id, &writes).is_ok()
+        } {
             self.note_state(id);
         }
     }
@@ -85,7 +106,10 @@ impl Life {
         self.server.now_ms += 600;
         if let Some(result) = self.server.disk.poll(self.server.now_ms).snapshot {
             let tenants = self.snapshot_of.take().unwrap();
-            tenants.into_iter().filter(|_| result.is_ok()).for_each(|(id, version)| self.promise(id, version));
+            tenants
+                .into_iter()
+                .filter(|_| result.is_ok())
+                .for_each(|(id, version)| self.promise(id, version));
         }
         for (id, heap) in self.server.heaps.clone() {
             // A change that was reported failed may yet be found, and end the promise.
@@ -112,7 +136,8 @@ impl Life {
             (3..6, _) if self.snapshot_of.is_none() => {
                 self.server.disk.start_snapshot();
                 let kept = ids.into_iter().filter(|&id| !self.keeps(id, Keeping::Nothing));
-                self.snapshot_of = Some(kept.map(|id| (id, self.server.heaps[&id].version())).collect());
+                self.snapshot_of =
+                    Some(kept.map(|id| (id, self.server.heaps[&id].version())).collect());
             }
             (6..22, Some(&id)) => self.write(id),
             _ => self.poll(),
@@ -129,7 +154,10 @@ impl Life {
             let contents = after.contents(id);
             let is_cache = description[0] == Server::describe(Keeping::Nothing, &[])[0];
             let is_known = !is_cache && allowed.states.iter().any(|state| state.1 == contents);
-            assert!(is_known || contents.is_empty() && (is_cache || allowed.may_be_empty), "tenant {id} has other records");
+            assert!(
+                is_known || contents.is_empty() && (is_cache || allowed.may_be_empty),
+                "tenant {id} has other records"
+            );
             assert!(after.heaps[&id].version() >= allowed.highest_version);
         }
     }
@@ -170,7 +198,8 @@ fn a_power_cut_at_any_write_keeps_every_promise() {
 #[test]
 fn a_passing_failure_at_any_write_keeps_every_promise() {
     for seed in 3..5 {
-        let failures = (0..).take_while(|&step| live(seed, step..step + 1 + step % 2) || step < 10).count();
+        let failures =
+            (0..).take_while(|&step| live(seed, step..step + 1 + step % 2) || step < 10).count();
         assert!(failures > 80, "only {failures} failures");
     }
 }

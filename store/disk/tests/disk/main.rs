@@ -40,8 +40,15 @@ fn tables_flags_expiry_versions_and_the_largest_values_come_back() {
         let mut server = Server::boot(&device).unwrap();
         server.save(1, keeping, &[]).unwrap();
         let heap = server.heaps[&1].clone();
-        for (table, len, expires_at_ms) in [(0, 0, 0), (1, MIB, 500), (u64::MAX, MIB, 0), (2, 5, 100)] {
-            let draft = heap.draft_from(table, &[9; 1024], &vec![3; len], Meta { flags: u32::MAX, expires_at_ms });
+        for (table, len, expires_at_ms) in
+            [(0, 0, 0), (1, MIB, 500), (u64::MAX, MIB, 0), (2, 5, 100)]
+        {
+            let draft = heap.draft_from(
+                table,
+                &[9; 1024],
+                &vec![3; len],
+                Meta { flags: u32::MAX, expires_at_ms },
+            );
             heap.put(draft.unwrap(), Expect::Any, 1).unwrap();
             server.disk.poll(1);
         }
@@ -131,7 +138,10 @@ fn damage_and_too_little_memory_are_named_and_overwrite_nothing() {
     let (device, _) = saved(8 * MIB, 2000);
     assert_eq!(refusal(&device, MIB), Error::Tenant(1, Box::new(Error::Memory)));
     damage(&device, &[b'x'; 100], 0);
-    assert_eq!(refusal(&device, 8 * MIB), Error::Tenant(1, Box::new(Error::Damaged("its snapshot"))));
+    assert_eq!(
+        refusal(&device, 8 * MIB),
+        Error::Tenant(1, Box::new(Error::Damaged("its snapshot")))
+    );
     damage(&device, &[7; 100], 0);
     assert_eq!(refusal(&device, 8 * MIB), Error::Damaged("an extension"));
     device.medium().flushed.truncate(MIB);

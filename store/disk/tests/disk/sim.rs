@@ -25,7 +25,9 @@ impl Medium {
         rng.shuffle(&mut self.unflushed);
         for (at, bytes) in self.unflushed.drain(..) {
             let unit = if is_tearing { SECTOR } else { bytes.len() };
-            for (index, part) in bytes.chunks(unit).enumerate().filter(|_| rng.u8(..100) < keep_share) {
+            for (index, part) in
+                bytes.chunks(unit).enumerate().filter(|_| rng.u8(..100) < keep_share)
+            {
                 self.flushed[at + index * unit..][..unit].copy_from_slice(part);
             }
         }
@@ -33,7 +35,11 @@ impl Medium {
 
     fn step(&mut self) -> Result<(), DeviceError> {
         self.steps += 1;
-        if self.failing.contains(&(self.steps - 1)) { Err(DeviceError("no power".into())) } else { Ok(()) }
+        if self.failing.contains(&(self.steps - 1)) {
+            Err(DeviceError("no power".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -114,13 +120,18 @@ impl Server {
 
     pub fn boot_with(device: &SimDisk, memory: usize, now_ms: u64) -> Result<Self, Error> {
         let entropy = device.medium().steps as u64;
-        let (mut opened, pool) = (Opened::open(Box::new(device.clone()), entropy)?, Pool::allocate(memory));
+        let (mut opened, pool) =
+            (Opened::open(Box::new(device.clone()), entropy)?, Pool::allocate(memory));
         let (key, last_id) = (opened.server_key([entropy as u8; 32]), opened.last_id());
-        let descriptions: BTreeMap<_, _> = opened.tenants().map(|(id, bytes)| (id, bytes.to_vec())).collect();
+        let descriptions: BTreeMap<_, _> =
+            opened.tenants().map(|(id, bytes)| (id, bytes.to_vec())).collect();
         for &name in descriptions.values().flat_map(|description| &description[1..]) {
             assert!(opened.file(&[name])? == file(name));
         }
-        let heaps: BTreeMap<_, _> = descriptions.keys().map(|&id| (id, Heap::new(&pool, HeapOptions::default()).unwrap())).collect();
+        let heaps: BTreeMap<_, _> = descriptions
+            .keys()
+            .map(|&id| (id, Heap::new(&pool, HeapOptions::default()).unwrap()))
+            .collect();
         let heap_of = |id| (heaps[&id].clone(), KEEPINGS[usize::from(descriptions[&id][0])]);
         let disk = opened.restore(heap_of, now_ms, || {})?;
         Ok(Self { disk, key, last_id, heaps, descriptions, now_ms, pool })
@@ -131,11 +142,18 @@ impl Server {
     }
 
     pub fn save(&mut self, id: u64, keeping: Keeping, names: &[u8]) -> Result<(), Error> {
-        let heap = self.heaps.get(&id).cloned().unwrap_or_else(|| Heap::new(&self.pool, HeapOptions::default()).unwrap());
+        let heap = self
+            .heaps
+            .get(&id)
+            .cloned()
+            .unwrap_or_else(|| Heap::new(&self.pool, HeapOptions::default()).unwrap());
         let contents: Vec<_> = names.iter().map(|&name| file(name)).collect();
         let files: Vec<_> = names.chunks(1).zip(contents.iter().map(Vec::as_slice)).collect();
         let description = Self::describe(keeping, names);
-        self.disk.save_tenant(&TenantUpdate { id, description: &description, files: &files, heap: &heap, keeping }, self.now_ms)?;
+        self.disk.save_tenant(
+            &TenantUpdate { id, description: &description, files: &files, heap: &heap, keeping },
+            self.now_ms,
+        )?;
         self.heaps.insert(id, heap);
         self.descriptions.insert(id, description);
         Ok(())

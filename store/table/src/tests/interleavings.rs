@@ -156,7 +156,7 @@ fn a_pinned_record_is_never_reused() {
 #[test]
 fn a_mapped_reader_never_keeps_a_reused_record() {
     explore(400, || {
-        let (heap, view) = mapped_heap(16 << 10);
+        let (heap, view) = mapped_heap(32 << 10);
         let first = set(&heap, b"k", &[1; 8]).unwrap();
         let reader = move |_: &Heap| {
             let mut value = [0; 8];
