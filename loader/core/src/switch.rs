@@ -21,6 +21,8 @@ pub(crate) const STACK_BYTES: usize = 512 << 10;
 pub(crate) const GUARD_BYTES: usize = 16 << 10;
 /// What `enter` returns for a slice that was abandoned.
 const ABANDONED: u32 = u32::MAX;
+/// In `Top::stop`: the running store call has been interrupted, but the slice may go on.
+pub(crate) const INTERRUPTED: u32 = 1 << 30;
 
 /// Serves one import: its five argument registers, then the context.
 pub(crate) type Handler = unsafe extern "C" fn(u64, u64, u64, u64, u64, *mut c_void) -> u64;
@@ -33,7 +35,7 @@ pub(crate) struct Top {
     pub host_rsp: AtomicUsize,
     context: AtomicUsize,
     handlers: AtomicUsize,
-    /// Not zero once the slice must end. Checked on the way back from every import.
+    /// Zero, [`INTERRUPTED`], or why the slice must end. Checked on the way back from every import.
     pub stop: AtomicU32,
 }
 
@@ -110,9 +112,15 @@ pub(crate) unsafe extern "C" fn gate<const INDEX: usize>() {
         "jne 2f",
         "pop rbx",
         "ret",
-        "2: mov rsp, [rbx + {host_rsp}]",
+        "2: cmp dword ptr [rbx + {stop}], {interrupted}",
+        "jne 3f",
+        "mov dword ptr [rbx + {stop}], 0",
+        "pop rbx",
+        "ret",
+        "3: mov rsp, [rbx + {host_rsp}]",
         "jmp {abandon}",
         index = const INDEX,
+        interrupted = const INTERRUPTED,
         last_byte = const STACK_BYTES - 1,
         host_rsp = const from_last_byte(offset_of!(Top, host_rsp)),
         context = const from_last_byte(offset_of!(Top, context)),

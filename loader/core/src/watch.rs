@@ -9,7 +9,7 @@
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::switch::{self, Top};
+use crate::switch::{self, INTERRUPTED, Top};
 use crate::{CpuFault, Fault};
 
 /// The faults that a handler can raise. `Top::stop` holds a position here, plus one.
@@ -69,7 +69,8 @@ impl Watch {
     }
 
     /// Charges the running slice `ran_us`, the time that the worker really ran since its last
-    /// interrupt, and stops it if that passes its budget. A slice's first interrupt is free.
+    /// interrupt, and stops it if that passes its budget. A slice's first interrupt is free,
+    /// and so are all but the first in one store call: a slow store is not the extension's doing.
     ///
     /// Extension code is left at once, by changing `registers`. Store code finishes its call first.
     /// This takes no lock and allocates nothing.
@@ -83,6 +84,12 @@ impl Watch {
         if slice.is_multiple_of(2) {
             return;
         }
+        // SAFETY: a slice is running, and cannot end while its own core is in this handler.
+        let top = unsafe { top(&self.stack) };
+        let in_extension = self.in_extension(registers);
+        if !in_extension && top.stop.compare_exchange(0, INTERRUPTED, Relaxed, Relaxed).is_err() {
+            return;
+        }
         if self.charged_slice.swap(slice, Relaxed) != slice {
             self.charged_us.store(0, Relaxed);
             return;
@@ -90,10 +97,8 @@ impl Watch {
         let charged_us = self.charged_us.load(Relaxed).saturating_add(ran_us);
         self.charged_us.store(charged_us, Relaxed);
         if charged_us >= self.budget_us.load(Relaxed) {
-            // SAFETY: a slice is running, and cannot end while its own core is in this handler.
-            let top = unsafe { top(&self.stack) };
             raise(top, Fault::Overrun);
-            if self.in_extension(registers) {
+            if in_extension {
                 leave(top, registers);
             }
         }

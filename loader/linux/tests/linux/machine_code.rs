@@ -113,28 +113,38 @@ fn a_stop_waits_for_the_end_of_a_store_call() {
 
 #[test]
 fn a_worker_that_is_not_running_is_not_a_runaway() {
-    let program = Elf::new().call("skelf_now_ms").code(DONE).load().unwrap();
+    let elf = (0..60).fold(Elf::new(), |elf, _| elf.call("skelf_now_ms"));
     let mut store = Store::default();
-    store.during_call = Some(Box::new(|| thread::sleep(Duration::from_millis(300))));
-    let bounds = skelf_loader::Bounds { budget_us: 150_000, ..ROOMY };
-    assert_eq!(store.run(&program, "f", bounds).0, Step::Done);
+    // A descheduled thread takes no signal either, until it runs again.
+    store.during_call = Some(Box::new(|| {
+        // SAFETY: the sets are initialised before use, and the thread's mask is put back.
+        unsafe {
+            let (mut all, mut before) = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+            thread::sleep(Duration::from_millis(5));
+            libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        }
+    }));
+    let bounds = skelf_loader::Bounds { budget_us: 40_000, ..ROOMY };
+    assert_eq!(store.run(&elf.code(DONE).load().unwrap(), "f", bounds).0, Step::Done);
 }
 
 #[test]
-fn the_first_interrupt_of_a_slice_is_free_and_each_slice_starts_afresh() {
-    let program = Elf::new().call("skelf_now_ms").code(DONE).load().unwrap();
+fn a_slice_is_charged_once_for_each_interrupted_store_call_after_the_first() {
     let mut runner = Runner::new(&Linux).unwrap();
-    for (interrupts, expected) in [(1, Step::Done), (3, Step::Done), (3, Step::Done), (4, OVERRUN)]
-    {
+    for (calls, expected) in [(1, Step::Done), (3, Step::Done), (3, Step::Done), (8, OVERRUN)] {
+        let elf = (0..calls).fold(Elf::new(), |elf, _| elf.call("skelf_now_ms"));
         let (mut store, watch) = (Store::default(), Arc::clone(runner.watch()));
         store.during_call = Some(Box::new(move || {
-            for _ in 0..interrupts {
+            for _ in 0..10 {
                 let mut registers = Registers { rip: 1, rsp: 2 };
                 // SAFETY: this is the runner's thread, in store code, where registers stay as they are.
-                unsafe { watch.on_interrupt(&mut registers, ROOMY.budget_us / 3) };
+                unsafe { watch.on_interrupt(&mut registers, ROOMY.budget_us / 4) };
                 assert_eq!(registers, Registers { rip: 1, rsp: 2 });
             }
         }));
+        let program = elf.code(DONE).load().unwrap();
         assert_eq!(store.run_on(&mut runner, &program, "f", ROOMY).0, expected);
     }
 }
