@@ -7,5 +7,6 @@ mod machines;
 mod moves;
 mod operations;
 mod records;
+mod shipped;
 mod tenants;
 mod transfers;
