@@ -71,7 +71,8 @@ impl Elf {
         if !self.imports.contains(&import) {
             self.imports.push(import);
         }
-        let slot = SLOTS + 8 * self.imports.iter().position(|known| *known == import).unwrap() as u64;
+        let slot =
+            SLOTS + 8 * self.imports.iter().position(|known| *known == import).unwrap() as u64;
         let distance = (slot - (CODE + self.code.len() as u64 + 6)) as u32;
         self.code(&[0xff, 0x15]).code(&distance.to_le_bytes())
     }
