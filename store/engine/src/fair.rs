@@ -41,6 +41,11 @@ impl<T> Lanes<T> {
         !self.is_empty() && self.lanes.contains_key(&tenant)
     }
 
+    /// How much more time the tenant has had than its share.
+    pub fn lead_ns(&self, tenant: u64) -> u64 {
+        self.lanes.get(&tenant).map_or(0, |lane| lane.virtual_ns.saturating_sub(self.level_ns))
+    }
+
     /// How many tasks are part-run, in all lanes.
     #[inline]
     pub fn started(&self) -> usize {

@@ -15,6 +15,8 @@ mod driver;
 mod endpoint;
 mod error;
 mod exchange;
+#[doc(hidden)]
+pub mod fuzz;
 mod operations;
 mod options;
 mod placement;

@@ -18,6 +18,8 @@ use crate::{Outbox, Peer};
 
 /// The time that one tenant gets on arrival in one turn. Its further requests wait in its lane.
 const ARRIVAL_SHARE_NS: u32 = 100_000;
+/// A tenant's multigets and commits pass its waiting calls until it is this far beyond its share.
+const MAX_OVERTAKING_LEAD_NS: u64 = 1_000_000;
 /// A callee's guess is learnt from one call in this many.
 const CALLS_PER_GUESS: u64 = 256;
 
@@ -170,8 +172,13 @@ impl Core {
                 self.now_is_fresh = false;
                 return self.operate(caller, tenant, Request::parse(header.kind, &body), out);
             }
+            // A call at the client makes several round trips, and would wait out the lane in each.
+            let overtakes = || {
+                matches!(header.kind, Kind::MultiGet | Kind::Commit)
+                    && self.lanes.lead_ns(tenant.id()) < MAX_OVERTAKING_LEAD_NS
+            };
             let on_arrival = matches!(body, Cow::Borrowed(_))
-                && !self.lanes.has(tenant.id())
+                && (!self.lanes.has(tenant.id()) || overtakes())
                 && *self.shares.of(tenant.id()) < ARRIVAL_SHARE_NS;
             if on_arrival {
                 return self.serve_now(route, header, &body, peer, arrived_ns, out);

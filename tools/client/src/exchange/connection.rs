@@ -38,10 +38,12 @@ pub struct Connection {
     /// Operations that have no id yet, oldest first.
     pub backlog: VecDeque<u32>,
     pub in_flight: u16,
-    /// Bounds `in_flight`. It halves when the server is overloaded, and grows with each success.
+    /// Bounds `in_flight`. It halves when the server is overloaded, and grows with successes.
     pub limit: u16,
-    /// Overloads of ids below this belong to a burst that has already halved `limit`.
-    pub halved_at: u64,
+    /// Overloads before this time belong to a burst that has already halved `limit`.
+    pub halved_until_ns: u64,
+    /// Whether an ordered operation may be backing off until those before it have ended.
+    pub deferring: bool,
     pub home: u16,
     pub attended: bool,
     pub pinging: bool,
@@ -63,7 +65,8 @@ impl Connection {
             backlog: VecDeque::new(),
             in_flight: 0,
             limit: WINDOW as u16,
-            halved_at: 0,
+            halved_until_ns: 0,
+            deferring: false,
             home: 0,
             attended: false,
             pinging: false,

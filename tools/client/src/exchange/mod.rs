@@ -9,6 +9,7 @@
 //! Operations live in one slab and keep their buffers. A reply finds its connection by the low bits
 //! of the connection id, and its operation by position in the window. One sweep serves all timers.
 
+mod back_off;
 mod connection;
 mod handshake;
 mod operation;
@@ -133,7 +134,7 @@ pub(crate) struct Exchange {
     /// Operations with parts to send or to ask for.
     bulk: VecDeque<u32>,
     parts_in_flight: usize,
-    /// For each worker, encoded frames that belong to no operation.
+    /// Encoded frames that belong to no operation, each with its worker.
     control: Vec<(u16, Vec<u8>)>,
     /// Connections that may have a backlog to admit or ids to settle.
     attention: Vec<u32>,
@@ -340,7 +341,8 @@ impl Exchange {
         self.parts_in_flight -= operation.take_charge();
         operation.retire();
         self.free.push(index);
-        if !connection.backlog.is_empty() || connection.settle_through != 0 {
+        if !connection.backlog.is_empty() || connection.settle_through != 0 || connection.deferring
+        {
             self.attend(owner.0);
         }
     }

@@ -7,11 +7,11 @@ use skelf_wire::{Part, Status, WINDOW, flags, part_count};
 
 use super::connection::{HELD, slot};
 use super::operation::{Stage, Transfer};
-use super::{Deliver, Exchange, Held, MS, Outcome, Owner};
+use super::{Deliver, Exchange, Held, Outcome, Owner};
 use crate::Error;
 
-/// The first pause after an overload. Each further one is twice as long, up to 256 times this.
-const BACK_OFF_NS: u64 = MS / 2;
+/// After an overload, a connection regains one place in flight for this many successes.
+const SUCCESSES_PER_PLACE: u64 = 8;
 
 impl Exchange {
     #[inline]
@@ -41,7 +41,10 @@ impl Exchange {
             return Ok(());
         };
         if header.status() == Status::Error(ErrorCode::ConnectionLost) {
-            self.lose(now_ns, owner, deliver);
+            // With a body, it only says that the server dropped a request that had been given up.
+            if body.is_empty() || connection.get(header.id) < HELD {
+                self.lose(now_ns, owner, deliver);
+            }
             return Ok(());
         }
         (connection.heard_ns, self.heard_ns) = (now_ns, now_ns);
@@ -90,7 +93,8 @@ impl Exchange {
         let may_retry = operation.attempt < u8::MAX;
         let outcome = match status {
             Status::Ok => {
-                connection.limit = (connection.limit + 1).min(WINDOW as u16);
+                let grows = operation.id.is_multiple_of(SUCCESSES_PER_PLACE);
+                connection.limit = (connection.limit + u16::from(grows)).min(WINDOW as u16);
                 Outcome::Done(body)
             }
             Status::Pending => return self.parts_in_flight -= operation.take_charge(),
@@ -115,22 +119,6 @@ impl Exchange {
             Status::Error(code) => Outcome::Failed(Error::from_reply(code, body)),
         };
         self.finish(index, outcome, deliver);
-    }
-
-    fn back_off(&mut self, now_ns: u64, index: u32) {
-        self.counters.overloads += 1;
-        let operation = &mut self.operations[index as usize];
-        let connection = &mut self.connections[operation.envelope.connection.index()];
-        if operation.id >= connection.halved_at {
-            connection.limit = (connection.in_flight / 2).max(1);
-            connection.halved_at = connection.next_id();
-        }
-        let pause_ns = BACK_OFF_NS << operation.overloads.min(8);
-        operation.overloads = operation.overloads.saturating_add(1);
-        self.parts_in_flight -= operation.take_charge();
-        operation.pause(Stage::BackingOff);
-        operation.resend_ns = now_ns + self.jitter.u64(pause_ns..2 * pause_ns);
-        self.sweep_ns = self.sweep_ns.min(operation.resend_ns);
     }
 
     /// Adds a part of a long reply, and returns the reply once it is whole.

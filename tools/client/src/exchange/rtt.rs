@@ -37,6 +37,11 @@ impl Rtt {
         }
     }
 
+    /// The usual round trip.
+    pub fn smoothed_ns(&self) -> u64 {
+        self.smoothed_ns
+    }
+
     /// How long to wait for a request that has timed out `timeouts` times.
     #[inline]
     pub fn timeout_ns(&self, timeouts: u8) -> u64 {

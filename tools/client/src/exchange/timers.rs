@@ -61,8 +61,7 @@ impl Exchange {
     fn resend(&mut self, now_ns: u64, index: u32) {
         let operation = &mut self.operations[index as usize];
         if operation.stage == Stage::BackingOff {
-            operation.attempt += 1;
-            return self.begin_attempt(index);
+            return self.end_pause(index);
         }
         self.counters.retransmissions += 1;
         self.rtt.timed_out(now_ns);

@@ -40,6 +40,9 @@ impl Exchange {
     }
 
     fn serve(&mut self, now_ns: u64, index: u32) {
+        if self.connections[index as usize].deferring {
+            self.resume_deferred(index);
+        }
         self.advance(now_ns, index);
         let connection = &mut self.connections[index as usize];
         connection.attended = false;

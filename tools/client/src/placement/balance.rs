@@ -18,13 +18,19 @@ const PROBE_GAP_NS: u64 = 1_000_000;
 const PROBE_GAP_CALLS: u32 = 16;
 /// After this many probes in a row have stayed at the server, a function is no longer pressed.
 const CALM_PROBES: u8 = 8;
+/// With this many calls in flight, the server may be calm only because they are kept from it.
+const CALM_IN_FLIGHT: u64 = 16;
 /// An epoch lasts at least this long, and for this many calls.
 const EPOCH_NS: u64 = 4_000_000;
 const EPOCH_CALLS: u64 = 64;
 /// A trial must beat the epochs on both sides of it by this factor.
 const MARGIN: f64 = 0.985;
-/// The most epochs between two trials of a function.
-const MAX_REST: u32 = 24;
+/// One that beats the epoch before it by this factor needs no second look.
+const CLEAR_MARGIN: f64 = 0.75;
+/// The wait before a failed trial is repeated doubles up to this many epochs.
+const MAX_REST: u32 = 32;
+/// One that did harm waits until that is a hundredth of the time, up to this many epochs.
+const MAX_COSTLY_REST: f64 = 500.0;
 
 /// Where a call starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,13 +46,16 @@ struct Function {
     level: usize,
     in_flight: u64,
     at_client: u64,
+    /// Probes sent, and probes that stayed at the server, since a call was last handed back.
+    probes: u8,
     calm: u8,
     probe_ns: u64,
     since_probe: u32,
     upwards: bool,
-    /// Epochs to wait after the next failed trial, and epochs still to wait.
+    /// Epochs to wait after the next failed trial.
     rest: u32,
-    resting: u32,
+    /// Epochs still to wait before trying a smaller share, and a larger one.
+    resting: [u32; 2],
     /// Whether it was called in this epoch.
     active: bool,
 }
@@ -110,12 +119,13 @@ impl Balance {
                 level: FIRST_LEVEL,
                 in_flight: 0,
                 at_client: 0,
+                probes: 0,
                 calm: 0,
                 probe_ns: 0,
                 since_probe: 0,
                 upwards: false,
                 rest: 1,
-                resting: 0,
+                resting: [0; 2],
                 active: false,
             });
             self.functions.len() - 1
@@ -136,6 +146,7 @@ impl Balance {
         function.since_probe = function.since_probe.saturating_add(1);
         if function.since_probe >= PROBE_GAP_CALLS && now_ns >= function.probe_ns {
             (function.since_probe, function.probe_ns) = (0, now_ns + PROBE_GAP_NS);
+            function.probes = function.probes.saturating_add(1);
             return Start::Server { pushable: true };
         }
         if self.take_place(index) { Start::Client } else { Start::Server { pushable: false } }
@@ -144,8 +155,8 @@ impl Balance {
     /// Notes that the server handed a call back, and says whether to run it.
     pub fn handed_back(&mut self, index: u16) -> bool {
         let function = &mut self.functions[usize::from(index)];
-        (function.pressed, function.calm) = (true, 0);
-        if function.at_client == 0 {
+        (function.pressed, function.probes, function.calm) = (true, 0, 0);
+        if function.at_client == 0 && function.level > 0 {
             function.at_client = 1;
             return true;
         }
@@ -174,8 +185,8 @@ impl Balance {
         let function = &mut self.functions[usize::from(index)];
         function.in_flight -= 1;
         if kept && function.pressed {
-            function.calm += 1;
-            function.pressed = function.calm < CALM_PROBES;
+            function.calm += u8::from(function.calm < function.probes);
+            function.pressed = function.calm < CALM_PROBES || self.in_flight >= CALM_IN_FLIGHT;
         }
         self.ended += 1;
         if self.warming > 0 {
@@ -199,6 +210,10 @@ impl Balance {
     fn end_epoch(&mut self, latency: f64) {
         self.trial = match self.trial {
             Trial::None => self.begin_trial(latency),
+            Trial::Running { function, before, .. } if latency < CLEAR_MARGIN * before => {
+                self.functions[function].rest = 1;
+                self.begin_trial(latency)
+            }
             Trial::Running { function, from, before } => {
                 let to = std::mem::replace(&mut self.functions[function].level, from);
                 Trial::Checking { function, to, before, during: latency }
@@ -208,8 +223,11 @@ impl Balance {
                 if during < MARGIN * before.min(latency) {
                     (function.level, function.rest) = (to, 1);
                 } else {
+                    let harm = during / before.max(latency) - 1.0;
+                    let costly_rest = (100.0 * harm).min(MAX_COSTLY_REST) as u32;
+                    function.resting[usize::from(function.upwards)] =
+                        function.rest.max(costly_rest);
                     function.upwards = !function.upwards;
-                    function.resting = function.rest;
                     function.rest = (2 * function.rest).min(MAX_REST);
                 }
                 Trial::None
@@ -222,16 +240,21 @@ impl Balance {
         let (count, mut chosen) = (self.functions.len(), None);
         for index in (1..=count).map(|step| (self.turn + step) % count) {
             let function = &mut self.functions[index];
-            if std::mem::take(&mut function.active) && function.resting == 0 {
-                chosen.get_or_insert(index);
+            let open = [function.level > 0, function.level < SHARES.len() - 1];
+            let due = |upwards: &bool| {
+                open[usize::from(*upwards)] && function.resting[usize::from(*upwards)] == 0
+            };
+            let direction = [function.upwards, !function.upwards].into_iter().find(due);
+            if let (true, Some(upwards)) = (std::mem::take(&mut function.active), direction) {
+                chosen.get_or_insert((index, upwards));
             }
-            function.resting = function.resting.saturating_sub(1);
+            function.resting = function.resting.map(|epochs| epochs.saturating_sub(1));
         }
-        let Some(index) = chosen else { return Trial::None };
+        let Some((index, upwards)) = chosen else { return Trial::None };
         self.turn = index;
         let function = &mut self.functions[index];
         let from = function.level;
-        function.upwards = from == 0 || function.upwards && from < SHARES.len() - 1;
+        function.upwards = upwards;
         function.level = if function.upwards { from + 1 } else { from - 1 };
         Trial::Running { function: index, from, before }
     }

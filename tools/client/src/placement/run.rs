@@ -238,7 +238,7 @@ impl Placement {
             }
             Step::Stopped(_) => failure(ErrorCode::Fault),
             _ if run.cpu_ns > u64::from(limits.call_cpu_ms) * 1_000_000 => {
-                let why = format!("the call used up its {} ms of CPU time", limits.call_cpu_ms);
+                let why = format!("the call used its CPU time limit of {} ms", limits.call_cpu_ms);
                 // If its reads prove inconsistent, no time is left here for another attempt.
                 run.conflicts = super::MAX_CONFLICTS;
                 Some(Error::new(ErrorCode::Fault, why))

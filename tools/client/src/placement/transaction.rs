@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use skelf_loader::{Lookup, Stop};
 use skelf_wire::{Change, Codec, Key, MAX_KEY_BYTES, MAX_LIST_ITEMS, MAX_MESSAGE_BYTES};
+use skelf_wire::{MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES};
 use skelf_wire::{MAX_VALUE_BYTES, Read, Record, Ttl, Write};
 
 use super::bump::{Bump, Span};
@@ -47,8 +48,13 @@ pub struct Transaction {
     /// By handle: the entry and the value of each record being filled.
     drafts: Vec<Option<(u32, Span)>>,
     log: Vec<Span>,
+    /// How many entries are read, and how many written.
     reads: usize,
     writes: usize,
+    /// What counts against the bounds of a call, counted as the server does.
+    read_bytes: usize,
+    write_calls: usize,
+    write_bytes: usize,
     pub reply: Vec<u8>,
 }
 
@@ -74,6 +80,7 @@ impl Transaction {
         self.log.clear();
         self.reply.clear();
         (self.reads, self.writes) = (0, 0);
+        (self.read_bytes, self.write_calls, self.write_bytes) = (0, 0, 0);
     }
 
     #[inline]
@@ -121,9 +128,10 @@ impl Transaction {
     pub fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
         let (index, true) = self.want(table, key)? else { return Ok(Lookup::Wait) };
         let entry = &mut self.entries[index as usize];
-        if entry.written.is_none() && !std::mem::replace(&mut entry.read, true) {
-            self.reads += 1;
-            if self.reads > MAX_LIST_ITEMS {
+        if entry.written.is_none() {
+            self.reads += usize::from(!std::mem::replace(&mut entry.read, true));
+            self.read_bytes += key.len();
+            if self.reads > MAX_LIST_ITEMS || self.read_bytes > MAX_CALL_READ_BYTES {
                 return Err(Stop::ReadSetTooLarge);
             }
         }
@@ -171,6 +179,7 @@ impl Transaction {
     }
 
     pub fn alloc(&mut self, table: u64, key: &[u8], len: usize) -> Result<(u64, &mut [u8]), Stop> {
+        self.count_write(key.len() + len)?;
         let (index, value) = (self.entry(table, key)?, self.bytes.take(len));
         self.drafts.push(Some((index, value)));
         let value = self.bytes.get_mut(value);
@@ -182,21 +191,31 @@ impl Transaction {
     pub fn end_draft(&mut self, handle: u64, put: bool) -> Result<(), Stop> {
         let draft = self.drafts.get_mut(handle as usize).and_then(Option::take);
         let (index, value) = draft.ok_or(Stop::BadHandle)?;
-        if put { self.record(index, Some((value, 0))) } else { Ok(()) }
+        if put {
+            self.record(index, Some((value, 0)));
+        }
+        Ok(())
     }
 
     /// Writes a value with its expiry, or with none deletes.
     pub fn write(&mut self, key: Key<'_>, content: Option<(&[u8], u64)>) -> Result<(), Stop> {
+        self.count_write(key.key.len() + content.map_or(0, |(value, _)| value.len()))?;
         let index = self.entry(key.table, key.key)?;
         let content = content.map(|(value, expires_at_ms)| (self.bytes.copy(value), expires_at_ms));
-        self.record(index, content)
+        self.record(index, content);
+        Ok(())
     }
 
-    fn record(&mut self, index: u32, content: Option<(Span, u64)>) -> Result<(), Stop> {
+    fn count_write(&mut self, bytes: usize) -> Result<(), Stop> {
+        (self.write_calls, self.write_bytes) = (self.write_calls + 1, self.write_bytes + bytes);
+        let fits = self.write_calls <= MAX_CALL_WRITES && self.write_bytes <= MAX_CALL_WRITE_BYTES;
+        if fits { Ok(()) } else { Err(Stop::WriteSetTooLarge) }
+    }
+
+    fn record(&mut self, index: u32, content: Option<(Span, u64)>) {
         let content =
             content.map(|(value, expires_at_ms)| Content { value, version: 0, expires_at_ms });
         self.writes += usize::from(self.entries[index as usize].written.replace(content).is_none());
-        if self.writes > MAX_LIST_ITEMS { Err(Stop::WriteSetTooLarge) } else { Ok(()) }
     }
 
     pub fn resp(&mut self, bytes: &[u8]) -> Result<(), Stop> {
