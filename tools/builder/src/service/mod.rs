@@ -8,13 +8,13 @@ pub(crate) mod message;
 use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
+use ed25519_dalek::{SigningKey, VerifyingKey};
 pub use message::{decode_reply, encode_request};
 use skelf_control::channel::{Call, Grant, MAX_DATAGRAM, Peer, Server, Ticket};
-use skelf_control::{Claim, Entropy, PublicKey, SecretKey};
+use skelf_control::{BuilderKey, Claim, Fingerprint, PublicKey, SecretKey};
 
 use crate::{Builder, MAX_SOURCE_BYTES};
 
@@ -55,31 +55,35 @@ struct Job<'scope> {
     thread: ScopedJoinHandle<'scope, Result<(String, Vec<u8>), String>>,
 }
 
-impl Service {
-    /// The channel's key, whose fingerprint tenants pin. It lasts as long as the signing key does.
-    pub fn channel_key(secret: &[u8; 32]) -> SecretKey {
-        SecretKey::from_bytes(Entropy::new(*secret).bytes())
-    }
+/// The fingerprint of the service that signs with `key`.
+///
+/// The channel's X25519 key is the signing key on the curve's other form. So a tenant who has learned
+/// the builder's key from the server knows what to pin, and the operator has nothing to hand out.
+pub fn fingerprint(key: &BuilderKey) -> Option<Fingerprint> {
+    Some(PublicKey(VerifyingKey::from_bytes(&key.0).ok()?.to_montgomery().to_bytes()).fingerprint())
+}
 
-    /// Serves on `socket` until `stop` is set. `seed` must be fresh entropy, `vouch` asks the server
+impl Service {
+    /// Serves on `socket` until `stop` says so. `seed` must be fresh entropy, `vouch` asks the server
     /// about a caller, and `log` gets one line for each build.
     pub fn serve(
         &self,
         socket: &UdpSocket,
         seed: [u8; 32],
-        stop: &AtomicBool,
+        stop: impl Fn() -> bool,
         mut vouch: impl FnMut(&Claim, &PublicKey) -> Standing,
         mut log: impl FnMut(&str),
     ) -> io::Result<()> {
         socket.set_read_timeout(Some(TICK))?;
-        let mut channel = Server::<Caller>::new(Service::channel_key(&self.secret), seed);
+        let key = SecretKey::from_bytes(SigningKey::from_bytes(&self.secret).to_scalar_bytes());
+        let mut channel = Server::<Caller>::new(key, seed);
         // A datagram that cannot be sent is one more lost datagram: the client asks again.
         let send = &mut |peer: Peer, bytes: &[u8]| drop(socket.send_to(bytes, peer.addr));
         let (started, mut halved) = (Instant::now(), Instant::now());
         let mut used_ms = HashMap::<u64, u64>::new();
         std::thread::scope(|scope| {
             let mut jobs: Vec<Job> = Vec::new();
-            while !stop.load(Ordering::Relaxed) {
+            while !stop() {
                 let now_ns = started.elapsed().as_nanos() as u64;
                 let mut buffer = [0; MAX_DATAGRAM];
                 match socket.recv_from(&mut buffer) {

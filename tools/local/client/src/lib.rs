@@ -40,8 +40,6 @@ pub const WITHOUT_PROTECTION_KEYS: &str = "no protection keys here: a stray read
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A mapped get leaves no trace, so one in this many is repeated to a cache, to keep the record warm.
 const HITS_PER_HINT: u32 = 61;
-/// The server keeps the replies to extension calls under these keys, outside the table.
-const CALL_PREFIX: &[u8] = b"call:";
 
 /// What a get found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,7 +114,6 @@ impl Local {
         let is_sampled = self.hits == HITS_PER_HINT;
         let connection = self.connection()?;
         if connection.flags & DURABLE == 0
-            && !key.starts_with(CALL_PREFIX)
             && let Ok(found) = connection.heap.get(0, key, process::unix_ms(), value)
         {
             let wants_hint = is_sampled && found.is_some() && connection.flags & CACHE != 0;
