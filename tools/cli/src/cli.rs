@@ -71,6 +71,8 @@ enum Command {
     Keys,
     /// Write a configured copy of the appliance's image
     Image(image::Image),
+    /// Build and sign the source that tenants push
+    Builder(builder::Builder),
     /// Check that everything needed is installed
     Doctor,
     /// Print a shell's completion script
@@ -108,6 +110,7 @@ impl Cli {
             Command::Profile(command) => command.run(context),
             Command::Keys => profile::keys(context),
             Command::Image(command) => command.run(context),
+            Command::Builder(command) => command.run(context),
             Command::Doctor => doctor::run(context),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -10,6 +10,7 @@ use skelf_builder::{Builder, Source};
 use skelf_control::{ExtensionInfo, Request};
 use skelf_loader::Artifact;
 
+use super::builder::build_for_tenant;
 use crate::context::Context;
 use crate::home::replace_file;
 use crate::remote::{Remote, ask};
@@ -74,6 +75,9 @@ pub struct Push {
     /// Keep running, and push again on every save
     #[arg(long)]
     watch: bool,
+    /// The operator's `skelf builder`, for a tenant [default: the port below the server's]
+    #[arg(long, env = "SKELF_BUILDER", value_name = "HOST:PORT")]
+    builder: Option<String>,
 }
 
 /// What a path held when it was read.
@@ -133,7 +137,7 @@ impl Push {
     ) -> Result<()> {
         let artifact = match input {
             Input::Artifact(bytes) => bytes.clone(),
-            Input::Source(source) => build(context, source)?,
+            Input::Source(source) => build_for_tenant(context, remote, self.builder.as_deref(), source)?.map_or_else(|| build(context, source), Ok)?,
         };
         let name = self.name.clone().unwrap_or(Artifact::label(&artifact)?.name);
         let pushed =

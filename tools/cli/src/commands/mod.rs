@@ -1,5 +1,6 @@
 //! One module for each family of commands, with its flags.
 
+pub mod builder;
 pub mod call;
 pub mod data;
 pub mod doctor;
