@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use skelf_client::{At, Client, Error, Options, request};
 use skelf_control::{Request, Response};
-use skelf_qemu_tests::{Options as ServerOptions, PATIENCE, Server, Tenant, repository, wait_until};
+use skelf_qemu_tests::{
+    Options as ServerOptions, PATIENCE, Server, Tenant, repository, wait_until,
+};
 use skelf_wire::ErrorCode;
 
 /// Each function, its error's code, and words that only its kind of error has.
@@ -23,8 +25,10 @@ const QUICK_FAULTS: &[(&str, ErrorCode, &str)] = &[
     ("ask_for_everything", ErrorCode::Fault, "arena"),
     ("fail", ErrorCode::Application, "changed my mind"),
 ];
-const FLOODS: &[(&str, ErrorCode, &str)] =
-    &[("flood_the_reply", ErrorCode::Fault, "reply is too large"), ("flood_the_write_set", ErrorCode::Fault, "write set")];
+const FLOODS: &[(&str, ErrorCode, &str)] = &[
+    ("flood_the_reply", ErrorCode::Fault, "reply is too large"),
+    ("flood_the_write_set", ErrorCode::Fault, "write set"),
+];
 const RUNAWAYS: &[(&str, ErrorCode, &str)] = &[
     ("spin", ErrorCode::Fault, "watchdog"),
     ("spin_in_store_calls", ErrorCode::Fault, "watchdog"),
@@ -62,7 +66,8 @@ fn beside_a_neighbour(server: &Server, mischief: impl FnOnce()) {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for round in 1u64.. {
-                let (last, value) = (done.load(Relaxed), format!("{round:0>width$}", width = round as usize % 700));
+                let (last, value) =
+                    (done.load(Relaxed), format!("{round:0>width$}", width = round as usize % 700));
                 client.put(0, b"left-behind", value.as_bytes()).unwrap();
                 let count = client.call_with("counter.add", b"rounds 1", at_the_server()).unwrap();
                 assert_eq!(count, round.to_string().as_bytes());
@@ -79,14 +84,19 @@ fn beside_a_neighbour(server: &Server, mischief: impl FnOnce()) {
 
 #[track_caller]
 fn assert_fault(error: &Error, &(function, code, words): &(&str, ErrorCode, &str)) {
-    assert!(error.code() == code && error.message().contains(words), "{function}: {:?}: {error}", error.code());
+    assert!(
+        error.code() == code && error.message().contains(words),
+        "{function}: {:?}: {error}",
+        error.code()
+    );
 }
 
 /// Calls a rogue, waiting out the throttling that earlier ones have earned.
 fn provoke(client: &mut Client, function: &str) -> Error {
     let mut error = None;
     wait_until("the tenant may call again", || {
-        error = Some(client.call_with(&format!("rogue.{function}"), b"", at_the_server()).unwrap_err());
+        error =
+            Some(client.call_with(&format!("rogue.{function}"), b"", at_the_server()).unwrap_err());
         error.as_ref().is_some_and(|error| error.code() != ErrorCode::Throttled)
     });
     error.unwrap()
@@ -103,7 +113,10 @@ fn each_fault_has_its_own_error_and_leaves_no_write() {
         }
         let source = std::fs::read_to_string(repository("qemu-tests/rogues/rogue.rs")).unwrap();
         let line = source.lines().position(|line| line.contains("panic!")).unwrap() + 1;
-        assert_fault(&provoke(&mut client, "panic"), &("panic", ErrorCode::Fault, &format!("rogue.rs:{line}")));
+        assert_fault(
+            &provoke(&mut client, "panic"),
+            &("panic", ErrorCode::Fault, &format!("rogue.rs:{line}")),
+        );
     });
     // Nothing is still locked, and the memory that the faults gave back holds nothing of theirs.
     client.put(0, b"left-behind", b"mine").unwrap();
@@ -119,7 +132,11 @@ fn endless_loops_are_stopped_whether_or_not_they_yield() {
     let server = Server::shared();
     beside_a_neighbour(server, || {
         for fault in RUNAWAYS {
-            let limits = if fault.0 == "spin_yielding" { "--watchdog 30s --call-cpu 50ms" } else { "--call-cpu 60s" };
+            let limits = if fault.0 == "spin_yielding" {
+                "--watchdog 30s --call-cpu 50ms"
+            } else {
+                "--call-cpu 60s"
+            };
             let (_tenant, mut client) = rogue(server, &format!("{limits} --call-elapsed 100s"));
             assert_fault(&provoke(&mut client, fault.0), fault);
             assert_eq!(client.get(0, b"left-behind").unwrap(), None, "{}", fault.0);
@@ -133,7 +150,8 @@ fn a_tenant_that_keeps_tripping_the_watchdog_is_throttled_but_can_still_read() {
     let (_tenant, mut client) = rogue(server, "");
     beside_a_neighbour(server, || {
         wait_until("the calls are throttled", || {
-            client.call_with("rogue.spin", b"", at_the_server()).unwrap_err().code() == ErrorCode::Throttled
+            client.call_with("rogue.spin", b"", at_the_server()).unwrap_err().code()
+                == ErrorCode::Throttled
         });
         assert!(client.get(0, b"held").unwrap().is_some());
     });
@@ -146,7 +164,11 @@ fn memory_is_where_it_began_after_ten_thousand_faults() {
     let (tenant, mut client) = rogue(&server, ROOMY);
     let mut batch = |batches| {
         for _ in 0..batches {
-            let faults = QUICK_FAULTS.iter().filter(|fault| fault.1 == ErrorCode::Fault).cycle().take(WINDOW);
+            let faults = QUICK_FAULTS
+                .iter()
+                .filter(|fault| fault.1 == ErrorCode::Fault)
+                .cycle()
+                .take(WINDOW);
             let submit = |fault: &'static (&str, _, _)| {
                 let name = format!("rogue.{}", fault.0);
                 (client.submit(&request::call(&name, b""), at_the_server()).unwrap(), fault)
@@ -169,8 +191,14 @@ fn memory_is_where_it_began_after_ten_thousand_faults() {
     let deadline = std::time::Instant::now() + PATIENCE;
     loop {
         let (now, own) = (memory(), tenant.stats());
-        if now.memory_used_bytes <= before.memory_used_bytes && now.buffer_bytes <= before.buffer_bytes && own.memory_bytes <= own_before {
-            assert_eq!((own.calls.errors, own.records, own.queued), (10_000 + 2 * WINDOW as u64, 1, 0));
+        if now.memory_used_bytes <= before.memory_used_bytes
+            && now.buffer_bytes <= before.buffer_bytes
+            && own.memory_bytes <= own_before
+        {
+            assert_eq!(
+                (own.calls.errors, own.records, own.queued),
+                (10_000 + 2 * WINDOW as u64, 1, 0)
+            );
             break;
         }
         assert!(std::time::Instant::now() < deadline, "{before:?} {own_before}\n{now:?} {own:?}");
@@ -187,7 +215,9 @@ fn source_that_breaks_a_rule_is_never_installed() {
             let (text, line) = refused::extension(cases[0]);
             tenant.write("bad.rs", text);
             let report = tenant.skelf(["push", "bad.rs"]).fails();
-            let named = |l: &str| l.contains(&format!("bad.rs:{line}:")) && l.contains(&format!("rule `{rule}`"));
+            let named = |l: &str| {
+                l.contains(&format!("bad.rs:{line}:")) && l.contains(&format!("rule `{rule}`"))
+            };
             assert!(report.lines().any(named) && report.contains("instead:"), "{rule}: {report}");
         }
     });

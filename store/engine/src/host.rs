@@ -19,6 +19,11 @@ pub trait Platform: Send + Sync {
     /// Ends the sleep of `worker`, or its next one if it is awake.
     fn wake(&self, worker: usize);
 
+    /// Memory of its own for the heap of a tenant with local clients, on a host that can have them.
+    fn local_region(&self, _tenant: u64) -> Option<skelf_table::Region> {
+        None
+    }
+
     /// Adds what the network has counted for `worker`, before packets reached it.
     fn add_network_stats(&self, _worker: usize, _stats: &mut WorkerStats) {}
 }

@@ -55,7 +55,21 @@ impl Catalog {
             (old.is_none(), old.and_then(|old| old.record.settings.memcached_port));
         let tenant = match old {
             Some(old) => old.tenant.clone(),
-            None => self.store.add_tenant(record.id, &record.name, Policy::default(), None)?,
+            None => {
+                let region =
+                    record.settings.local.then(|| self.store.platform().local_region(record.id));
+                // A disk may come from another host, and its tenants must still start.
+                if matches!(region, Some(None)) && !restored {
+                    let why = "this server has no memory that local clients can map; they need `skelf serve`";
+                    return Err(Error::new(ErrorCode::Invalid, why));
+                }
+                self.store.add_tenant(
+                    record.id,
+                    &record.name,
+                    Policy::default(),
+                    region.flatten(),
+                )?
+            }
         };
         self.last_id = self.last_id.max(record.id);
         let port = record.settings.memcached_port;

@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use skelf_packet::Counters;
 use skelf_packet::stream::Tcp;
+use skelf_table::Region;
 use skelf_wire::stats::WorkerStats;
 
 use crate::bell::Bell;
@@ -32,6 +33,11 @@ pub trait Machine: Send + Sync {
     /// Where another program may hold a port: a member of the workers' group of listeners. It binds
     /// each port before they do, and is never polled.
     fn first_listener(&self) -> Option<Box<dyn Tcp + Send>> {
+        None
+    }
+
+    /// Where other processes can map it: memory for the heap of a tenant with local clients.
+    fn local_region(&self, _tenant: u64) -> Option<Region> {
         None
     }
 }
@@ -80,6 +86,10 @@ impl Cores {
 }
 
 impl skelf_engine::Platform for Cores {
+    fn local_region(&self, tenant: u64) -> Option<Region> {
+        self.machine.local_region(tenant)
+    }
+
     fn now_ns(&self) -> u64 {
         self.machine.now_ns()
     }

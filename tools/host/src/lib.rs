@@ -71,6 +71,7 @@ pub type Loops<C, W> = (ControlLoop<C>, Vec<WorkerLoop<W>>);
 pub struct Host {
     config: Config,
     manager: Manager,
+    door: Arc<Door>,
     cores: Arc<Cores>,
     code: &'static dyn skelf_loader::Platform,
     memory_bytes: u64,
@@ -116,12 +117,18 @@ impl Host {
                     .map_err(|error| error.to_string())?
             }
         };
-        Ok(Self { config, manager, cores, code, memory_bytes, entropy })
+        let door = Door::new(manager.store().clone());
+        Ok(Self { config, manager, door, cores, code, memory_bytes, entropy })
     }
 
     /// What clients pin.
     pub fn fingerprint(&self) -> Fingerprint {
         self.manager.fingerprint()
+    }
+
+    /// The store and its memcached door, for a host that has more ways in.
+    pub fn door(&self) -> (Arc<Store>, Arc<Door>) {
+        (self.manager.store().clone(), self.door.clone())
     }
 
     /// The UDP ports.
@@ -178,7 +185,7 @@ impl Host {
         }
         self.cores.links.call_once(|| workers.iter().map(|net| net.counters().clone()).collect());
         let store = self.manager.store();
-        let door = Door::new(store.clone());
+        let door = self.door;
         let buffer_bytes =
             (self.memory_bytes as usize / 32 / ports.workers).max(LEAST_STREAM_BUFFER_BYTES);
         let worker = |(index, net)| {

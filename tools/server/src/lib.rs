@@ -27,6 +27,7 @@ use skelf_config::Config;
 use skelf_control::Fingerprint;
 use skelf_engine::MAX_WORKERS;
 use skelf_host::{Host, Loops, Machine, Net, Setup, WorkerLoop};
+use skelf_local_server::{Listener, Stopper};
 use skelf_table::Pool;
 
 use machine::Process;
@@ -94,7 +95,12 @@ pub fn start(options: Options) -> io::Result<Server> {
     let disk =
         data_dir.as_deref().map(file::DataFile::open).transpose()?.map(|file| Box::new(file) as _);
     sys::allow_many_connections();
-    let process = Arc::new(Process::new(1 + usize::from(workers), config.bind, dpdk.is_some())?);
+    let process = Arc::new(Process::new(
+        1 + usize::from(workers),
+        config.bind,
+        dpdk.is_some(),
+        memory_bytes,
+    )?);
     let sockets =
         SocketNet::bind(SocketAddrV4::new(config.bind, config.port), workers.into(), &process)?;
     let address = sockets.0.socket.local_addr();
@@ -111,11 +117,12 @@ pub fn start(options: Options) -> io::Result<Server> {
             .map_err(io::Error::other)?;
 
     let (fingerprint, stop, threads) = (host.fingerprint(), Arc::default(), Vec::new());
-    let server = Server { address, fingerprint, workers, process, stop, threads };
+    let mut server = Server { address, fingerprint, workers, process, stop, threads };
+    let local = server.serve_local_clients(&host)?;
     match dpdk {
-        None => server.run(host.on(sockets.0, sockets.1).map_err(io::Error::other)?, pin),
+        None => server.run(host.on(sockets.0, sockets.1).map_err(io::Error::other)?, pin, local),
         #[cfg(feature = "dpdk")]
-        Some(arguments) => server.run(dpdk::loops(host, &arguments, sockets)?, pin),
+        Some(arguments) => server.run(dpdk::loops(host, &arguments, sockets)?, pin, local),
         #[cfg(not(feature = "dpdk"))]
         Some(_) => Err(io::Error::other(
             "this build has no DPDK: install libdpdk-dev, and build with --features dpdk",
@@ -124,10 +131,24 @@ pub fn start(options: Options) -> io::Result<Server> {
 }
 
 impl Server {
+    fn serve_local_clients(&mut self, host: &Host) -> io::Result<Stopper> {
+        let (listener, stopper) = Listener::bind(self.address).map_err(|error| {
+            io::Error::other(format!("cannot listen for local clients: {error}"))
+        })?;
+        let ((store, door), process) = (host.door(), self.process.clone());
+        self.spawn("local".into(), move || {
+            if let Err(error) = listener.serve(store, door, process.local_heaps.clone()) {
+                process.say(format_args!("local clients cannot be served: {error}"));
+            }
+        })?;
+        Ok(stopper)
+    }
+
     fn run<C: Net + 'static, W: Net + 'static>(
         mut self,
         (control, workers): Loops<C, W>,
         pin: bool,
+        local: Stopper,
     ) -> io::Result<Self> {
         let cpus = sys::allowed_cpus();
         let first = cpus.len().checked_sub(workers.len()).filter(|_| pin);
@@ -140,7 +161,8 @@ impl Server {
         }
         let stop = self.stop.clone();
         self.spawn("management".into(), move || {
-            control.run(None::<WorkerLoop<W>>, &mut || stop.swap(false, SeqCst))
+            control.run(None::<WorkerLoop<W>>, &mut || stop.swap(false, SeqCst));
+            drop(local);
         })?;
         Ok(self)
     }

@@ -2,11 +2,13 @@
 
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, io};
 
 use skelf_host::Machine;
+use skelf_local_server::Heaps;
 use skelf_packet::stream::Tcp;
 use skelf_sockets::{Doorbell, SocketTcp, wait_readable};
 
@@ -16,6 +18,7 @@ const MEMCACHED_CONNECTIONS: usize = 1 << 16;
 pub(crate) struct Process {
     /// The group that the workers' TCP belongs to.
     pub memcached: SocketTcp,
+    pub local_heaps: Arc<Heaps>,
     on_dpdk: bool,
     origin: Instant,
     latest_unix_ms: AtomicU64,
@@ -23,11 +26,12 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn new(cores: usize, ip: Ipv4Addr, on_dpdk: bool) -> io::Result<Self> {
+    pub fn new(cores: usize, ip: Ipv4Addr, on_dpdk: bool, memory_bytes: u64) -> io::Result<Self> {
         let doorbells = (0..cores).map(|_| Doorbell::new()).collect::<Result<_, _>>()?;
         let memcached = SocketTcp::new(ip, MEMCACHED_CONNECTIONS)?;
         Ok(Self {
             memcached,
+            local_heaps: Arc::new(Heaps::new(memory_bytes as usize)),
             on_dpdk,
             origin: Instant::now(),
             latest_unix_ms: AtomicU64::new(0),
@@ -62,6 +66,13 @@ impl Machine for Process {
             latest_ms if latest_ms >= now_ms => latest_ms,
             _ => self.latest_unix_ms.fetch_max(now_ms, Relaxed).max(now_ms),
         }
+    }
+
+    fn local_region(&self, tenant: u64) -> Option<skelf_table::Region> {
+        let region = self.local_heaps.region(tenant);
+        region
+            .inspect_err(|error| self.say(format_args!("cannot make a memory file: {error}")))
+            .ok()
     }
 
     fn wake(&self, core: usize) {

@@ -39,15 +39,27 @@ impl Builder {
             remote.info()?.builders.contains(&key),
             "the server does not trust this builder's key: add {key} to its skelf.toml"
         );
-        let port = self.port.map_or_else(|| usual_address(&remote.address).map(|usual| usual.port()), Ok)?;
-        let socket = UdpSocket::bind((self.bind, port)).with_context(|| format!("cannot listen on {}:{port}", self.bind))?;
-        let service = Service { builder: super::extension::builder()?, secret: home.builder_secret()?, jobs: self.jobs.get() };
+        let port = self
+            .port
+            .map_or_else(|| usual_address(&remote.address).map(|usual| usual.port()), Ok)?;
+        let socket = UdpSocket::bind((self.bind, port))
+            .with_context(|| format!("cannot listen on {}:{port}", self.bind))?;
+        let service = Service {
+            builder: super::extension::builder()?,
+            secret: home.builder_secret()?,
+            jobs: self.jobs.get(),
+        };
         service.builder.prepare()?;
 
         let (stop, mut seed) = (Stop::install()?, [0; 32]);
         File::open("/dev/urandom")?.read_exact(&mut seed)?;
-        print_line(format!("ready: building on {} for the tenants of {}", socket.local_addr()?, remote.address))?;
-        let vouch = |&claim: &_, &public: &_| match ask!(remote, Request::Vouch { claim, public } => Caller) {
+        print_line(format!(
+            "ready: building on {} for the tenants of {}",
+            socket.local_addr()?,
+            remote.address
+        ))?;
+        let vouch = |&claim: &_, &public: &_| match ask!(remote, Request::Vouch { claim, public } => Caller)
+        {
             Ok(Some((tenant, Role::Deploy))) => Standing::Deployer(tenant),
             Ok(Some(_)) => Standing::DataOnly,
             Ok(None) => Standing::Deployer("the operator".into()),
@@ -66,10 +78,18 @@ fn usual_address(server: &str) -> Result<SocketAddrV4> {
 }
 
 /// Has the operator's service build `source`, unless this user can sign for the server.
-pub fn build_for_tenant(context: &Context, remote: &mut Remote, named: Option<&str>, source: &Source) -> Result<Option<Vec<u8>>> {
+pub fn build_for_tenant(
+    context: &Context,
+    remote: &mut Remote,
+    named: Option<&str>,
+    source: &Source,
+) -> Result<Option<Vec<u8>>> {
     let Some(credential) = remote.credential().cloned() else { return Ok(None) };
     let (trusted, home) = (remote.info()?.builders, context.home()?);
-    if named.is_none() && home.path("builder.key").exists() && trusted.contains(&home.builder_key()?) {
+    if named.is_none()
+        && home.path("builder.key").exists()
+        && trusted.contains(&home.builder_key()?)
+    {
         return Ok(None);
     }
     let address = match named.or(credential.builder.as_deref()) {
@@ -84,10 +104,17 @@ pub fn build_for_tenant(context: &Context, remote: &mut Remote, named: Option<&s
 }
 
 /// The source goes only to a service that holds one of the signing keys that the server trusts.
-fn exchange(context: &Context, credential: &Credential, address: &str, trusted: &[BuilderKey], source: &Source) -> Result<Vec<u8>> {
+fn exchange(
+    context: &Context,
+    credential: &Credential,
+    address: &str,
+    trusted: &[BuilderKey],
+    source: &Source,
+) -> Result<Vec<u8>> {
     let mut reply = Err(anyhow!("the server trusts no builder"));
     for fingerprint in trusted.iter().filter_map(service::fingerprint) {
-        let mut builder = Admin::connect_with(address, credential, Some(fingerprint.0), context.timeout)?;
+        let mut builder =
+            Admin::connect_with(address, credential, Some(fingerprint.0), context.timeout)?;
         reply = builder.exchange(service::encode_request(source), true).map_err(Into::into);
         if reply.as_ref().map_or_else(is_silence, |_| true) {
             break;

@@ -137,7 +137,10 @@ impl Push {
     ) -> Result<()> {
         let artifact = match input {
             Input::Artifact(bytes) => bytes.clone(),
-            Input::Source(source) => build_for_tenant(context, remote, self.builder.as_deref(), source)?.map_or_else(|| build(context, source), Ok)?,
+            Input::Source(source) => {
+                build_for_tenant(context, remote, self.builder.as_deref(), source)?
+                    .map_or_else(|| build(context, source), Ok)?
+            }
         };
         let name = self.name.clone().unwrap_or(Artifact::label(&artifact)?.name);
         let pushed =

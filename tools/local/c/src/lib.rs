@@ -83,7 +83,8 @@ pub extern "C" fn skelf_error() -> *const c_char {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn skelf_protection_warning() -> *const c_char {
-    static WARNING: LazyLock<CString> = LazyLock::new(|| CString::new(skelf_local::WITHOUT_PROTECTION_KEYS).unwrap_or_default());
+    static WARNING: LazyLock<CString> =
+        LazyLock::new(|| CString::new(skelf_local::WITHOUT_PROTECTION_KEYS).unwrap_or_default());
     if skelf_local::has_protection_keys() { ptr::null() } else { WARNING.as_ptr() }
 }
 
@@ -98,7 +99,10 @@ pub unsafe extern "C" fn skelf_get(
 ) -> c_int {
     // SAFETY: the caller's promise. The buffer is only written.
     let (key, value) = unsafe {
-        (bytes(key, key_length), if capacity == 0 { &mut [] } else { slice::from_raw_parts_mut(value, capacity) })
+        (
+            bytes(key, key_length),
+            if capacity == 0 { &mut [] } else { slice::from_raw_parts_mut(value, capacity) },
+        )
     };
     status(handle.get_into(key, value).and_then(|found| {
         let found = found.ok_or(Error::NotFound)?;
@@ -108,7 +112,13 @@ pub unsafe extern "C" fn skelf_get(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn skelf_set(handle: &mut Local, key: *const u8, key_length: usize, value: *const u8, length: usize) -> c_int {
+pub unsafe extern "C" fn skelf_set(
+    handle: &mut Local,
+    key: *const u8,
+    key_length: usize,
+    value: *const u8,
+    length: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     unsafe { skelf_store(handle, 0, key, key_length, value, length, 0, 0, None) }
 }
@@ -140,13 +150,22 @@ pub unsafe extern "C" fn skelf_store(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn skelf_delete(handle: &mut Local, key: *const u8, key_length: usize) -> c_int {
+pub unsafe extern "C" fn skelf_delete(
+    handle: &mut Local,
+    key: *const u8,
+    key_length: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
     found(handle.delete(unsafe { bytes(key, key_length) }))
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn skelf_touch(handle: &mut Local, key: *const u8, key_length: usize, expiry: u32) -> c_int {
+pub unsafe extern "C" fn skelf_touch(
+    handle: &mut Local,
+    key: *const u8,
+    key_length: usize,
+    expiry: u32,
+) -> c_int {
     // SAFETY: the caller's promise.
     found(handle.touch(unsafe { bytes(key, key_length) }, expiry))
 }

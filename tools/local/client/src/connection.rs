@@ -51,17 +51,28 @@ impl Connection {
         let unreachable = |error: io::Error| Error::Unreachable(format!("{address}: {error}"));
         let (verdict, socket, files) = shake_hands(address, key, timeout).map_err(unreachable)?;
         let why = match verdict.code {
-            handshake::ACCEPTED => return Connection::map(socket, files, verdict.flags, timeout).map_err(unreachable),
-            handshake::NOT_LOCAL => "the tenant allows no local clients: add it with `skelf tenant add --local`",
+            handshake::ACCEPTED => {
+                return Connection::map(socket, files, verdict.flags, timeout).map_err(unreachable);
+            }
+            handshake::NOT_LOCAL => {
+                "the tenant allows no local clients: add it with `skelf tenant add --local`"
+            }
             handshake::TOO_MANY => "the tenant has reached its limit of connections",
             _ => "the server refused the key: it is wrong, revoked or for another server",
         };
         Err(Error::Denied(why.into()))
     }
 
-    fn map(socket: UnixStream, files: Vec<OwnedFd>, flags: u8, timeout: Duration) -> io::Result<Connection> {
+    fn map(
+        socket: UnixStream,
+        files: Vec<OwnedFd>,
+        flags: u8,
+        timeout: Duration,
+    ) -> io::Result<Connection> {
         let Ok([heap, pulse, link]) = <[OwnedFd; 3]>::try_from(files) else {
-            return Err(io::Error::other("the server's files did not arrive; is this process out of descriptors?"));
+            return Err(io::Error::other(
+                "the server's files did not arrive; is this process out of descriptors?",
+            ));
         };
         let mapping = fence::enclose(Mapping::new(heap, false)?)?;
         process::watch_forks();
@@ -172,20 +183,31 @@ impl Connection {
                 }
             }
             let woken = self.socket.read(&mut [0; 64]);
-            ended = woken.map_or_else(|error| error.kind() != ErrorKind::Interrupted, |bytes| bytes == 0);
+            ended = woken
+                .map_or_else(|error| error.kind() != ErrorKind::Interrupted, |bytes| bytes == 0);
         }
     }
 }
 
-fn shake_hands(address: SocketAddrV4, key: &TenantKey, timeout: Duration) -> io::Result<(Verdict, UnixStream, Vec<OwnedFd>)> {
-    let connect = |bound| Ok((bound, UnixStream::connect_addr(&handshake::socket_address(bound)?)?));
+fn shake_hands(
+    address: SocketAddrV4,
+    key: &TenantKey,
+    timeout: Duration,
+) -> io::Result<(Verdict, UnixStream, Vec<OwnedFd>)> {
+    let connect =
+        |bound| Ok((bound, UnixStream::connect_addr(&handshake::socket_address(bound)?)?));
     let everywhere = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, address.port());
     let (bound, socket) = connect(address).or_else(|_: io::Error| connect(everywhere))?;
     socket.set_read_timeout(Some(timeout))?;
 
     let (greeting, _) = handshake::receive::<Greeting>(&socket)?;
-    let mut proof =
-        Proof { version: VERSION, tenant: key.tenant.into(), key: key.id.into(), nonce: handshake::nonce()?, hash: [0; 16] };
+    let mut proof = Proof {
+        version: VERSION,
+        tenant: key.tenant.into(),
+        key: key.id.into(),
+        nonce: handshake::nonce()?,
+        hash: [0; 16],
+    };
     proof.hash = handshake::prove(Side::Client, &key.secret, bound, &greeting, &proof);
     handshake::send(&socket, &proof, &[])?;
 

@@ -12,7 +12,8 @@ const DISABLE_ACCESS: libc::c_long = 1;
 /// Threads that exist already, and signal handlers, start with every key but 0 closed.
 static KEY: LazyLock<Option<u32>> = LazyLock::new(|| {
     // SAFETY: the call touches no memory.
-    u32::try_from(unsafe { libc::syscall(libc::SYS_pkey_alloc, 0 as libc::c_long, DISABLE_ACCESS) }).ok()
+    u32::try_from(unsafe { libc::syscall(libc::SYS_pkey_alloc, 0 as libc::c_long, DISABLE_ACCESS) })
+        .ok()
 });
 
 /// Whether this process has a protection key for the library.
@@ -26,7 +27,9 @@ pub(crate) fn enclose(mapping: Mapping) -> io::Result<Mapping> {
     let access = libc::PROT_READ | if mapping.is_writable() { libc::PROT_WRITE } else { 0 };
     let (access, key) = (libc::c_long::from(access), libc::c_long::from(key));
     // SAFETY: the range is the mapping's own, and the library touches it only with a `Gate` open.
-    let status = unsafe { libc::syscall(libc::SYS_pkey_mprotect, mapping.start(), mapping.bytes(), access, key) };
+    let status = unsafe {
+        libc::syscall(libc::SYS_pkey_mprotect, mapping.start(), mapping.bytes(), access, key)
+    };
     if status == 0 { Ok(mapping) } else { Err(io::Error::last_os_error()) }
 }
 

@@ -89,9 +89,16 @@ impl Local {
 
     /// As [`Local::connect`], with another limit than 15 s on each wait for the server.
     pub fn connect_with_timeout(credential: &Credential, timeout: Duration) -> Result<Local> {
-        let address = skelf_client::resolve(&credential.address).map_err(|error| Error::Unreachable(error.to_string()))?;
+        let address = skelf_client::resolve(&credential.address)
+            .map_err(|error| Error::Unreachable(error.to_string()))?;
         let key = credential.key();
-        Ok(Local { address, key, timeout, connection: Some(Connection::open(address, &key, timeout)?), hits: 0 })
+        Ok(Local {
+            address,
+            key,
+            timeout,
+            connection: Some(Connection::open(address, &key, timeout)?),
+            hits: 0,
+        })
     }
 
     /// Replaces the contents of `value` with the key's value.
@@ -120,7 +127,11 @@ impl Local {
             if wants_hint && connection.hint(&Request::new(Opcode::Get, key)).is_err() {
                 self.connection = None;
             }
-            return Ok(found.map(|found| Item { len: found.len, flags: found.meta.flags, version: found.version }));
+            return Ok(found.map(|found| Item {
+                len: found.len,
+                flags: found.meta.flags,
+                version: found.version,
+            }));
         }
         match self.request(&Request::new(Opcode::Get, key)) {
             Ok(reply) => {
@@ -142,7 +153,14 @@ impl Local {
 
     /// Stores a value, and returns its version. `expiry` is 0 for never, seconds from now up to 30
     /// days, and a Unix time beyond that.
-    pub fn store(&mut self, how: Store, key: &[u8], value: &[u8], flags: u32, expiry: u32) -> Result<u64> {
+    pub fn store(
+        &mut self,
+        how: Store,
+        key: &[u8],
+        value: &[u8],
+        flags: u32,
+        expiry: u32,
+    ) -> Result<u64> {
         check_key(key)?;
         if value.len() > MAX_VALUE_BYTES {
             return Err(Error::TooLarge);
@@ -170,7 +188,10 @@ impl Local {
     /// Gives a record a new expiry, and says whether there was one.
     pub fn touch(&mut self, key: &[u8], expiry: u32) -> Result<bool> {
         check_key(key)?;
-        was_found(self.request(&Request { extras: &expiry.to_be_bytes(), ..Request::new(Opcode::Touch, key) }))
+        was_found(self.request(&Request {
+            extras: &expiry.to_be_bytes(),
+            ..Request::new(Opcode::Touch, key)
+        }))
     }
 
     /// Adds to a decimal value, wrapping at 64 bits. An absent key takes `initial`, if there is one.
@@ -185,10 +206,17 @@ impl Local {
 
     /// Removes every record of table 0, after `delay` seconds.
     pub fn flush(&mut self, delay: u32) -> Result<()> {
-        self.request(&Request { extras: &delay.to_be_bytes(), ..Request::new(Opcode::Flush, b"") }).map(drop)
+        self.request(&Request { extras: &delay.to_be_bytes(), ..Request::new(Opcode::Flush, b"") })
+            .map(drop)
     }
 
-    fn count(&mut self, opcode: Opcode, key: &[u8], delta: u64, initial: Option<Initial>) -> Result<u64> {
+    fn count(
+        &mut self,
+        opcode: Opcode,
+        key: &[u8],
+        delta: u64,
+        initial: Option<Initial>,
+    ) -> Result<u64> {
         const DO_NOT_CREATE: Initial = (0, u32::MAX);
         check_key(key)?;
         let (first, expiry) = initial.unwrap_or(DO_NOT_CREATE);
@@ -224,7 +252,9 @@ impl Local {
 /// Reads the credential file that `$SKELF_CREDENTIAL` names.
 pub fn credential_from_environment() -> Result<Credential> {
     let path = std::env::var_os("SKELF_CREDENTIAL");
-    let path = path.ok_or_else(|| Error::Denied("set SKELF_CREDENTIAL to the path of a credential file".into()))?;
+    let path = path.ok_or_else(|| {
+        Error::Denied("set SKELF_CREDENTIAL to the path of a credential file".into())
+    })?;
     Credential::load(path).map_err(|error| Error::Denied(error.to_string()))
 }
 

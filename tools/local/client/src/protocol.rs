@@ -78,7 +78,8 @@ pub(crate) fn whole_reply(bytes: &[u8]) -> Option<usize> {
 /// Reads exactly one reply.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Reply<'_>> {
     let (header, body) = Header::ref_from_prefix(bytes).map_err(|_| Error::OutcomeUnknown)?;
-    let (extras, rest) = body.split_at_checked(header.extras_bytes.into()).ok_or(Error::OutcomeUnknown)?;
+    let (extras, rest) =
+        body.split_at_checked(header.extras_bytes.into()).ok_or(Error::OutcomeUnknown)?;
     let value = rest.get(header.key_bytes.get().into()..).ok_or(Error::OutcomeUnknown)?;
     Err(match header.status.get() {
         0x00 => return Ok(Reply { extras, value, cas: header.cas.get() }),

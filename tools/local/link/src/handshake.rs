@@ -91,7 +91,13 @@ pub fn nonce() -> io::Result<[u8; 16]> {
 }
 
 /// The hash by which `side` proves `secret`.
-pub fn prove(side: Side, secret: &Secret, management: SocketAddrV4, greeting: &Greeting, proof: &Proof) -> [u8; 16] {
+pub fn prove(
+    side: Side,
+    secret: &Secret,
+    management: SocketAddrV4,
+    greeting: &Greeting,
+    proof: &Proof,
+) -> [u8; 16] {
     keyed_hash(secret, &[name(management).as_bytes(), &[side as u8], &greeting.nonce, &proof.nonce])
 }
 
@@ -101,13 +107,22 @@ pub fn same(a: [u8; 16], b: [u8; 16]) -> bool {
 }
 
 /// Sends a message, and up to three files with it.
-pub fn send(socket: &UnixStream, message: &(impl IntoBytes + Immutable), files: &[BorrowedFd]) -> io::Result<()> {
+pub fn send(
+    socket: &UnixStream,
+    message: &(impl IntoBytes + Immutable),
+    files: &[BorrowedFd],
+) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !files.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(files));
     }
-    let sent = net::sendmsg(socket, &[IoSlice::new(message.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+    let sent = net::sendmsg(
+        socket,
+        &[IoSlice::new(message.as_bytes())],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
     if sent == size_of_val(message) { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
 }
 

@@ -31,7 +31,11 @@ impl Mapping {
         let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, 0)? };
-        Ok(Mapping { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len, writable })
+        Ok(Mapping {
+            start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?,
+            len,
+            writable,
+        })
     }
 
     /// The first byte.
@@ -77,7 +81,9 @@ impl Mapping {
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(self.writable);
         // SAFETY: the target is in bounds and writable, and no reference points into it.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+        unsafe {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
+        }
     }
 }
 
@@ -130,11 +136,22 @@ mod tests {
     fn a_published_file_cannot_be_changed_by_those_who_are_given_it() {
         let (file, mapping) = MemoryFile::published("test", 4096).unwrap();
         mapping.write(0, b"mine");
-        let reopened = std::fs::File::options().read(true).write(true).open(format!("/proc/self/fd/{}", file.0.as_raw_fd()));
+        let reopened = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/self/fd/{}", file.0.as_raw_fd()));
         let mut reopened = reopened.unwrap();
         assert!(reopened.write(b"x").is_err() && reopened.set_len(0).is_err());
         assert!(Mapping::new(&reopened, true).is_err());
-        assert!(fs::fallocate(&reopened, fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE, 0, 4096).is_err());
+        assert!(
+            fs::fallocate(
+                &reopened,
+                fs::FallocateFlags::PUNCH_HOLE | fs::FallocateFlags::KEEP_SIZE,
+                0,
+                4096
+            )
+            .is_err()
+        );
 
         let (view, mut seen) = (Mapping::new(&reopened, false).unwrap(), Vec::new());
         // SAFETY: the range is this test's own mapping.

@@ -31,14 +31,21 @@ impl Pulse {
         // SAFETY: the attributes are initialised first, and the page has room for a mutex.
         unsafe {
             libc::pthread_mutexattr_init(attributes.as_mut_ptr());
-            libc::pthread_mutexattr_setpshared(attributes.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setpshared(
+                attributes.as_mut_ptr(),
+                libc::PTHREAD_PROCESS_SHARED,
+            );
             libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
             if libc::pthread_mutex_init(mutex, attributes.as_ptr()) == 0 {
                 libc::pthread_mutex_lock(mutex);
             }
         }
         let pulse = Pulse { file, page: PulseView(mapping), stays_on_its_thread: PhantomData };
-        if pulse.page.is_alive() { Ok(pulse) } else { Err(io::Error::other("robust mutexes do not work here")) }
+        if pulse.page.is_alive() {
+            Ok(pulse)
+        } else {
+            Err(io::Error::other("robust mutexes do not work here"))
+        }
     }
 }
 

@@ -85,7 +85,8 @@ impl Link {
             self.taken = self.other(READ).load(Acquire);
         }
         let len = bytes.len().min(self.room()?);
-        let (ring, at) = (HEADER_BYTES + self.side * RING_BYTES, self.written as usize % RING_BYTES);
+        let (ring, at) =
+            (HEADER_BYTES + self.side * RING_BYTES, self.written as usize % RING_BYTES);
         let (first, wrapped) = bytes[..len].split_at(len.min(RING_BYTES - at));
         self.mapping.write(ring + at, first);
         if !wrapped.is_empty() {
@@ -98,7 +99,8 @@ impl Link {
     /// Appends what has arrived to `out`, and says how much that was.
     #[inline]
     pub fn read(&mut self, out: &mut Vec<u8>) -> Result<usize, Broken> {
-        let (ring, at) = (HEADER_BYTES + (1 - self.side) * RING_BYTES, self.read as usize % RING_BYTES);
+        let (ring, at) =
+            (HEADER_BYTES + (1 - self.side) * RING_BYTES, self.read as usize % RING_BYTES);
         let len = self.other(WRITTEN).load(Acquire).wrapping_sub(self.read) as usize;
         if len == 0 || len > RING_BYTES {
             return if len == 0 { Ok(0) } else { Err(Broken) };
@@ -188,7 +190,8 @@ mod tests {
             for word in (0..2 * SIDE_BYTES).step_by(128) {
                 client.mapping.word(word).store(rng.u32(..) >> rng.u32(..32), Relaxed);
             }
-            let (read, written) = (server.read(&mut Vec::new()), server.write(&[0; 2 * RING_BYTES]));
+            let (read, written) =
+                (server.read(&mut Vec::new()), server.write(&[0; 2 * RING_BYTES]));
             assert!(read.unwrap_or(0) <= RING_BYTES && written.unwrap_or(0) <= RING_BYTES);
             broken += usize::from(read.is_err());
         }

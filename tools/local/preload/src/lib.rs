@@ -7,7 +7,12 @@
 //! # Safety
 //!
 //! Every function asks of its caller what libmemcached's function of the same name does.
-#![allow(unsafe_code, missing_docs, clippy::missing_safety_doc, reason = "libmemcached documents these")]
+#![allow(
+    unsafe_code,
+    missing_docs,
+    clippy::missing_safety_doc,
+    reason = "libmemcached documents these"
+)]
 
 mod read;
 mod real;
@@ -75,10 +80,13 @@ fn with_local<T>(mut call: impl FnMut(&mut Local) -> Result<T>) -> Result<T> {
 fn connect() -> Result<Local> {
     static REPORTED: Once = Once::new();
     static WARNED: Once = Once::new();
-    let local = skelf_local::credential_from_environment().and_then(|credential| Local::connect(&credential));
+    let local = skelf_local::credential_from_environment()
+        .and_then(|credential| Local::connect(&credential));
     match &local {
         Err(error) => REPORTED.call_once(|| eprintln!("libskelf: {error}")),
-        Ok(_) if !skelf_local::has_protection_keys() && std::env::var_os("SKELF_QUIET").is_none() => {
+        Ok(_)
+            if !skelf_local::has_protection_keys() && std::env::var_os("SKELF_QUIET").is_none() =>
+        {
             WARNED.call_once(|| eprintln!("libskelf: {}", skelf_local::WITHOUT_PROTECTION_KEYS));
         }
         Ok(_) => {}
@@ -96,8 +104,13 @@ unsafe fn stored_key<'a>(handle: Handle, key: *const u8, len: usize) -> Cow<'a, 
     const NAMESPACE: c_int = 0;
     // SAFETY: the caller's promise; a namespace is a C string or null.
     unsafe {
-        let (key, namespace) = (bytes(key, len), real::memcached_callback_get(handle, NAMESPACE, &mut 0));
-        if namespace.is_null() || key.is_empty() { key.into() } else { [CStr::from_ptr(namespace).to_bytes(), key].concat().into() }
+        let (key, namespace) =
+            (bytes(key, len), real::memcached_callback_get(handle, NAMESPACE, &mut 0));
+        if namespace.is_null() || key.is_empty() {
+            key.into()
+        } else {
+            [CStr::from_ptr(namespace).to_bytes(), key].concat().into()
+        }
     }
 }
 

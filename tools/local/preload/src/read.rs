@@ -56,7 +56,9 @@ unsafe fn hand_over(
     // SAFETY: the copy fits its new block, and the three pointers are valid or null.
     unsafe {
         let copied = found.and_then(|(value, item)| {
-            let copy = ptr::NonNull::new(libc::malloc(value.len() + 1).cast::<u8>()).ok_or(NO_MEMORY)?.as_ptr();
+            let copy = ptr::NonNull::new(libc::malloc(value.len() + 1).cast::<u8>())
+                .ok_or(NO_MEMORY)?
+                .as_ptr();
             copy.copy_from_nonoverlapping(value.as_ptr(), value.len());
             copy.add(value.len()).write(0);
             Ok((copy, item.len, item.flags))
@@ -118,13 +120,19 @@ pub unsafe extern "C" fn memcached_fetch(
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn memcached_fetch_result(handle: Handle, given: Fetched, error: *mut Status) -> Fetched {
-    let allocated = given.is_null() || lock(&LABELS).get(&given.addr()).is_some_and(|label| label.allocated);
+pub unsafe extern "C" fn memcached_fetch_result(
+    handle: Handle,
+    given: Fetched,
+    error: *mut Status,
+) -> Fetched {
+    let allocated =
+        given.is_null() || lock(&LABELS).get(&given.addr()).is_some_and(|label| label.allocated);
     let mut result = given;
     // SAFETY: the caller's promise, by which `given` is null or was made by libmemcached.
     unsafe {
         let filled = next_hit(handle).and_then(|Hit { key, value, item }| {
-            result = if given.is_null() { real::memcached_result_create(handle, given) } else { given };
+            result =
+                if given.is_null() { real::memcached_result_create(handle, given) } else { given };
             if result.is_null() {
                 return Err(NO_MEMORY);
             }

@@ -13,7 +13,8 @@ pub type Fetched = *mut c_void;
 fn find(name: &CStr) -> usize {
     // SAFETY: both names are C strings, and nothing is loaded.
     let address = unsafe {
-        let library = libc::dlopen(c"libmemcached.so.11".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let library =
+            libc::dlopen(c"libmemcached.so.11".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
         libc::dlsym(if library.is_null() { libc::RTLD_NEXT } else { library }, name.as_ptr())
     };
     assert!(!address.is_null(), "libskelf: this program calls libmemcached but has no {name:?}");

@@ -3,7 +3,9 @@
 use libc::time_t;
 use skelf_local::{Error, Initial, Local, Result, Store};
 
-use crate::{Handle, NOT_STORED, Status, bytes, calls, found, give, status, stored_key, with_local};
+use crate::{
+    Handle, NOT_STORED, Status, bytes, calls, found, give, status, stored_key, with_local,
+};
 
 /// `MEMCACHED_EXPIRATION_NOT_ADD`
 const DO_NOT_ADD: time_t = 0xffff_ffff;
@@ -60,7 +62,13 @@ pub extern "C" fn memcached_flush(_: Handle, delay: time_t) -> Status {
 
 type Count = fn(&mut Local, &[u8], u64, Option<Initial>) -> Result<u64>;
 
-unsafe fn count(how: Count, key: &[u8], delta: u64, (first, expiry): (u64, time_t), value: *mut u64) -> Status {
+unsafe fn count(
+    how: Count,
+    key: &[u8],
+    delta: u64,
+    (first, expiry): (u64, time_t),
+    value: *mut u64,
+) -> Status {
     let initial = (expiry != DO_NOT_ADD).then(|| (first, seconds(expiry)));
     let counted = with_local(|local| how(local, key, delta, initial));
     // SAFETY: the caller's promise.

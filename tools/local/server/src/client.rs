@@ -41,7 +41,12 @@ fn flags_of(tenant: &Tenant) -> u8 {
 }
 
 impl Client {
-    pub fn new(tenant: Arc<Tenant>, key: u32, link: Link, server: &skelf_memcached::Server) -> Client {
+    pub fn new(
+        tenant: Arc<Tenant>,
+        key: u32,
+        link: Link,
+        server: &skelf_memcached::Server,
+    ) -> Client {
         Client {
             connection: server.open(Some(tenant.clone())),
             flags: flags_of(&tenant),
@@ -59,7 +64,10 @@ impl Client {
     #[inline]
     pub fn is_welcome(&mut self) -> bool {
         let generation = Some(self.tenant.generation());
-        if generation != self.checked_generation && self.tenant.key(self.key).is_some() && flags_of(&self.tenant) == self.flags {
+        if generation != self.checked_generation
+            && self.tenant.key(self.key).is_some()
+            && flags_of(&self.tenant) == self.flags
+        {
             self.checked_generation = generation;
         }
         generation == self.checked_generation
@@ -79,7 +87,8 @@ impl Client {
             if self.next == Next::Close || !self.is_welcome() {
                 return Err(Broken);
             }
-            let progress = server.advance(&mut self.connection, None, &self.input, &mut self.output);
+            let progress =
+                server.advance(&mut self.connection, None, &self.input, &mut self.output);
             self.input.drain(..progress.consumed);
             self.next = progress.next;
             if self.next == Next::Input && self.input.len() > MAX_INPUT_BYTES {

@@ -37,10 +37,15 @@ impl Gate {
     ) -> io::Result<Client> {
         let (proof, _) = handshake::receive::<Proof>(socket)?;
         let refuse = |code| {
-            handshake::send(socket, &Verdict { version: VERSION, code, flags: 0, hash: [0; 16] }, &[])?;
+            handshake::send(
+                socket,
+                &Verdict { version: VERSION, code, flags: 0, hash: [0; 16] },
+                &[],
+            )?;
             Err(io::ErrorKind::PermissionDenied.into())
         };
-        let hash = |side, secret: &_| handshake::prove(side, secret, self.address, greeting, &proof);
+        let hash =
+            |side, secret: &_| handshake::prove(side, secret, self.address, greeting, &proof);
         let proved = self.store.tenant(proof.tenant.get()).and_then(|tenant| {
             let key = tenant.key(proof.key.get())?;
             handshake::same(hash(Side::Client, &key.secret), proof.hash).then_some((tenant, key))
@@ -53,7 +58,8 @@ impl Gate {
         let (file, link) = Link::create()?;
         let client = Client::new(tenant, key.id, link, server);
         let (code, flags) = (handshake::ACCEPTED, client.flags);
-        let verdict = Verdict { version: VERSION, code, flags, hash: hash(Side::Server, &key.secret) };
+        let verdict =
+            Verdict { version: VERSION, code, flags, hash: hash(Side::Server, &key.secret) };
         handshake::send(socket, &verdict, &[heap.as_fd(), self.pulse.as_fd(), file.as_fd()])?;
         Ok(client)
     }

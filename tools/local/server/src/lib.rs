@@ -111,7 +111,12 @@ impl Service {
     }
 
     fn watch(&self, source: impl AsFd, token: u64) -> io::Result<()> {
-        Ok(epoll::add(&self.epoll, source, epoll::EventData::new_u64(token), epoll::EventFlags::IN)?)
+        Ok(epoll::add(
+            &self.epoll,
+            source,
+            epoll::EventData::new_u64(token),
+            epoll::EventFlags::IN,
+        )?)
     }
 
     fn run(&mut self) -> io::Result<()> {
@@ -124,13 +129,21 @@ impl Service {
             };
             let timeout = sleep_ns.map(|ns| Timespec { tv_sec: 0, tv_nsec: ns as _ });
             events.clear();
-            rustix::io::retry_on_intr(|| epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut events), timeout.as_ref()))?;
+            rustix::io::retry_on_intr(|| {
+                epoll::wait(
+                    &self.epoll,
+                    rustix::buffer::spare_capacity(&mut events),
+                    timeout.as_ref(),
+                )
+            })?;
             let now_ns = self.now_ns();
             for event in &events {
                 match event.data.u64() {
                     STOP => return Ok(()),
                     LISTENER => self.accept(now_ns),
-                    index if self.attend(index as usize, now_ns).is_err() => self.remove(index as usize),
+                    index if self.attend(index as usize, now_ns).is_err() => {
+                        self.remove(index as usize)
+                    }
                     _ => {}
                 }
             }
@@ -170,7 +183,9 @@ impl Service {
     #[inline]
     fn poll_ring(&mut self, at: usize, now_ns: u64) -> Turn {
         let index = self.polled[at];
-        let Peer { stage: Stage::Admitted(client), socket, active_ns, is_polled } = &mut self.peers[index] else {
+        let Peer { stage: Stage::Admitted(client), socket, active_ns, is_polled } =
+            &mut self.peers[index]
+        else {
             unreachable!("only admitted peers are polled");
         };
         let mut turn = client.turn(&mut self.memcached);
@@ -203,13 +218,19 @@ impl Service {
             Err(_) => return std::thread::sleep(std::time::Duration::from_nanos(DISK_EVERY_NS)),
         };
         if self.handshakes == MAX_HANDSHAKES {
-            let greeted = self.peers.iter().filter(|(_, peer)| matches!(peer.stage, Stage::Greeted(_)));
+            let greeted =
+                self.peers.iter().filter(|(_, peer)| matches!(peer.stage, Stage::Greeted(_)));
             let oldest = greeted.min_by_key(|(_, peer)| peer.active_ns).map(|(index, _)| index);
             oldest.into_iter().for_each(|index| self.remove(index));
         }
         let watched = self.watch(&socket, self.peers.vacant_key() as u64);
         if let Ok(greeting) = watched.and_then(|()| gate::greet(&socket)) {
-            self.peers.insert(Peer { stage: Stage::Greeted(greeting), socket, active_ns: now_ns, is_polled: false });
+            self.peers.insert(Peer {
+                stage: Stage::Greeted(greeting),
+                socket,
+                active_ns: now_ns,
+                is_polled: false,
+            });
             self.handshakes += 1;
         }
     }
@@ -228,7 +249,9 @@ impl Service {
             }
             Stage::Admitted(client) => {
                 client.link.set_asleep(false);
-                peer.socket.read(&mut [0; 64]).and_then(|bytes| if bytes == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+                peer.socket.read(&mut [0; 64]).and_then(|bytes| {
+                    if bytes == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+                })
             }
         };
         if matches!(peer.stage, Stage::Admitted(_)) {
@@ -238,7 +261,9 @@ impl Service {
             }
         }
         // An event can be left over from the slot's last peer.
-        heard.or_else(|error| if error.kind() == ErrorKind::WouldBlock { Ok(()) } else { Err(error) })
+        heard.or_else(
+            |error| if error.kind() == ErrorKind::WouldBlock { Ok(()) } else { Err(error) },
+        )
     }
 
     fn sweep(&mut self, now_ns: u64) {
