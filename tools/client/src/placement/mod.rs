@@ -158,7 +158,9 @@ impl Placement {
         }
         let run = self.start(*caller, |body| body.extend_from_slice(call));
         run.held = Some(held);
-        let Some(pushback) = pushback else { return run.next = Next::Decline };
+        let Some(pushback) = pushback else {
+            return (run.next, run.declined) = (Next::Server, true);
+        };
         run.time = Time::Known(pushback.now_ms);
         pushback.records.iter().for_each(|read| run.transaction.learn(read.key, read.record));
     }
@@ -241,8 +243,7 @@ impl Placement {
     pub fn close(&mut self, connection: crate::ConnectionId, error: &Error) {
         for &index in &self.queue {
             let run = &mut self.runs[index as usize];
-            let ending = matches!(run.next, Next::End(_) | Next::Decline);
-            if run.caller.connection == connection && !ending {
+            if run.caller.connection == connection && !matches!(run.next, Next::End(_)) {
                 run.next = Next::End(Err(error.clone()));
             }
         }

@@ -31,8 +31,7 @@ pub enum Next {
     Fetch,
     /// Go to the server, to stay.
     Server,
-    /// The same, for a call that was handed back and never ran here.
-    Decline,
+
     End(Result<()>),
 }
 
@@ -50,6 +49,8 @@ pub struct Run {
     /// The error to report, if the reads that led to it prove consistent.
     pub failure: Option<Error>,
     pub conflicts: u8,
+    /// It was handed back and goes straight to the server again, so it never counted as here.
+    pub declined: bool,
     /// The number of keys in the fetch under way, and the bound on the next.
     pub fetching: usize,
     pub fetch_limit: usize,
@@ -69,6 +70,7 @@ impl Run {
             invocation: None,
             failure: None,
             conflicts: 0,
+            declined: false,
             fetching: 0,
             fetch_limit: usize::MAX,
             cpu_ns: 0,
@@ -78,7 +80,7 @@ impl Run {
     pub fn reuse(&mut self, caller: Envelope) {
         (self.caller, self.next) = (caller, Next::Begin { fetched: false });
         (self.time, self.failure, self.conflicts) = (Time::Unknown, None, 0);
-        (self.fetch_limit, self.cpu_ns) = (usize::MAX, 0);
+        (self.fetch_limit, self.cpu_ns, self.declined) = (usize::MAX, 0, false);
     }
 
     pub fn is_auto(&self) -> bool {
@@ -121,8 +123,8 @@ impl Placement {
             while let Some(step) = next {
                 next = match step {
                     Next::End(result) => self.end(now_ns, index, result, exchange, done),
-                    Next::Server => self.go_to_server(now_ns, index, true, exchange),
-                    Next::Decline => self.go_to_server(now_ns, index, false, exchange),
+                    Next::Server => self.go_to_server(now_ns, index, exchange),
+
                     _ if now_ns >= self.runs[index as usize].caller.deadline_ns => {
                         let why = "the deadline passed while it ran at the client";
                         Some(Next::End(Err(Error::new(ErrorCode::Fault, why))))
@@ -290,19 +292,13 @@ impl Placement {
         None
     }
 
-    fn go_to_server(
-        &mut self,
-        now_ns: u64,
-        index: u32,
-        ran: bool,
-        exchange: &mut Exchange,
-    ) -> Option<Next> {
+    fn go_to_server(&mut self, now_ns: u64, index: u32, exchange: &mut Exchange) -> Option<Next> {
         let run = self.stop(index);
         exchange.submit(now_ns, run.caller, run.held.take(), |body| {
             std::mem::swap(body, &mut run.call)
         });
         self.fallbacks += 1;
-        self.retire(index, ran)
+        self.retire(index)
     }
 
     fn end(
@@ -321,12 +317,12 @@ impl Placement {
         self.client_calls += 1;
         self.complete(now_ns, &caller, result.map(|()| &reply[..]), done);
         self.runs[index as usize].transaction.reply = reply;
-        self.retire(index, true)
+        self.retire(index)
     }
 
-    fn retire(&mut self, index: u32, ran: bool) -> Option<Next> {
+    fn retire(&mut self, index: u32) -> Option<Next> {
         let run = &mut self.runs[index as usize];
-        if let (Owner::Auto(function), true) = (run.caller.owner, ran) {
+        if let (Owner::Auto(function), false) = (run.caller.owner, run.declined) {
             self.balance.left_client(function);
         }
         run.transaction.clear();
