@@ -53,9 +53,12 @@ pub struct Server {
 
 impl Server {
     /// The server that tests share: two workers and 1 GiB. Touch only your own tenants on it.
+    ///
+    /// As an appliance it has an IOMMU and its card is behind bridges. Private ones have neither.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Server> = LazyLock::new(|| {
-            Server::start(Options { workers: 2, memory: "1G", ..Options::default() })
+            let flags = if Host::current().is_appliance() { "--behind-bridge --iommu" } else { "" };
+            Server::start(Options { workers: 2, memory: "1G", ..Options::default() }.flags(flags))
         });
         &SHARED
     }

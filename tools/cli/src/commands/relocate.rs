@@ -280,7 +280,6 @@ impl Mover {
             );
             self.source.remove_tenant(&self.name)?;
         }
-        self.home.remove(&self.file)?;
         let Settings { frozen, memcached_port, .. } = journal.settings;
         self.target.set_tenant(&self.name, vec![Setting::Frozen(frozen)])?;
         if let Err(error) =
@@ -288,6 +287,6 @@ impl Mover {
         {
             eprintln!("its memcached port did not carry over: {}", escape(format!("{error:#}")));
         }
-        Ok(())
+        self.home.remove(&self.file)
     }
 }
