@@ -2,7 +2,7 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `SKELF_TEST_HOST` | `linux` (the default), `virtio` or `igb` |
+//! | `SKELF_TEST_HOST` | `linux` (the default), `virtio`, `igb`, or `dpdk` with the feature of that name |
 //! | `SKELF_IMAGE` | The appliance; by default `target/release/skelf.img` |
 //! | `SKELF_BIN` | A `skelf` command to test in place of the one built here |
 //!
@@ -19,6 +19,7 @@
 //! One that restarts, fills or reconfigures the machine starts its own with [`Server::start`].
 
 mod command;
+mod dpdk;
 mod namespace;
 mod server;
 mod tenant;
@@ -27,7 +28,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use command::{Background, Outcome, command, scratch};
-pub use namespace::{enter_network_namespace, ip};
+pub use namespace::{allow_open_files, enter_network_namespace, ip, open_tap, send_frame};
 pub use server::{Options, Server};
 pub use tenant::Tenant;
 
@@ -43,6 +44,8 @@ pub enum Host {
     Virtio,
     /// The appliance with an Intel card.
     Igb,
+    /// `skelf serve --dpdk`, over memif.
+    Dpdk,
 }
 
 impl Host {
@@ -52,6 +55,7 @@ impl Host {
             Err(_) | Ok("linux") => Self::Linux,
             Ok("virtio") => Self::Virtio,
             Ok("igb") => Self::Igb,
+            Ok("dpdk") => Self::Dpdk,
             Ok(other) => panic!("SKELF_TEST_HOST is {other:?}, which is no host"),
         }
     }

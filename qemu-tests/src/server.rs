@@ -1,7 +1,7 @@
 //! A server under test, started as a user would start it.
 
 use std::ffi::OsStr;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
@@ -10,6 +10,8 @@ use skelf_control::{Request, Response};
 use skelf_qemu::{Qmp, free_ports};
 use tempfile::TempDir;
 
+use crate::dpdk::Memif;
+use crate::namespace::join_dpdk_namespace;
 use crate::{Background, Host, Outcome, PATIENCE, Tenant, command, scratch};
 
 /// How to start a server.
@@ -48,6 +50,7 @@ pub struct Server {
     /// What [`Server::restart`] will use.
     pub options: Options,
     address: SocketAddrV4,
+    memif: Option<Memif>,
     home: TempDir,
 }
 
@@ -60,6 +63,7 @@ impl Server {
             let flags = if Host::current().is_appliance() { "--behind-bridge --iommu" } else { "" };
             Server::start(Options { workers: 2, memory: "1G", ..Options::default() }.flags(flags))
         });
+        join_dpdk_namespace();
         &SHARED
     }
 
@@ -70,10 +74,11 @@ impl Server {
 
     /// As [`Server::start`], but a server that gives up is an error that holds its output.
     pub fn try_start(options: Options) -> Result<Self, String> {
-        let home = scratch();
+        join_dpdk_namespace();
+        let (home, mut memif) = (scratch(), (options.host == Host::Dpdk).then(Memif::new));
         let port = free_ports(options.workers + 2).unwrap();
-        let (process, address) = launch(&options, home.path(), port)?;
-        Ok(Self { process, options, address, home })
+        let (process, address) = launch(&options, home.path(), port, memif.as_mut())?;
+        Ok(Self { process, options, address, memif, home })
     }
 
     /// Starts a stopped server again, with the same files and ports.
@@ -83,7 +88,7 @@ impl Server {
 
     /// As [`Server::restart`], but a server that gives up is an error that holds its output.
     pub fn try_restart(&mut self) -> Result<(), String> {
-        (self.process, self.address) = launch(&self.options, self.home(), self.address.port())?;
+        (self.process, self.address) = launch(&self.options, self.home.path(), self.address.port(), self.memif.as_mut())?;
         Ok(())
     }
 
@@ -114,6 +119,13 @@ impl Server {
     /// The management address.
     pub fn address(&self) -> SocketAddrV4 {
         self.address
+    }
+
+    /// A UDP socket that can reach it, for sending it bytes that no client would.
+    pub fn stranger(&self) -> UdpSocket {
+        // Off loopback, the tests' end of a link is always host 1.
+        let [a, b, c, _] = self.address.ip().octets();
+        UdpSocket::bind((Ipv4Addr::new(a, b, c, 1), 0)).unwrap()
     }
 
     /// Its `SKELF_HOME`.
@@ -168,21 +180,28 @@ impl Server {
     }
 }
 
-fn launch(options: &Options, home: &Path, port: u16) -> Result<(Background, SocketAddrV4), String> {
+fn launch(options: &Options, home: &Path, port: u16, memif: Option<&mut Memif>) -> Result<(Background, SocketAddrV4), String> {
     let mut command = command(home);
     let (workers, cpus) = (options.workers.max(1).to_string(), (options.workers + 1).to_string());
     match options.host {
-        Host::Linux => command.args(["serve", "--no-pin", "--workers", &workers]),
+        Host::Linux | Host::Dpdk => command.args(["serve", "--no-pin", "--workers", &workers]),
         Host::Virtio => command.args(["run", "--nic", "virtio", "--cpus", &cpus]),
         Host::Igb => command.args(["run", "--nic", "igb", "--cpus", &cpus]),
     };
-    command.args(["--memory", options.memory, "--port", &port.to_string()]).args(&options.flags);
-    if let Some(config) = &options.config {
+    command.args(["--memory", options.memory, "--port", &port.to_string()]);
+    let mut config = options.config.clone();
+    if let Some(memif) = &memif {
+        command.args(["--dpdk", &memif.arguments("server", options.workers.max(1))]);
+        config = Some(memif.config() + &config.unwrap_or_default());
+    }
+    if let Some(config) = config {
         std::fs::write(home.join("test.toml"), config).unwrap();
         command.arg("--config").arg(home.join("test.toml"));
     }
+    command.args(&options.flags);
     let process = Background::start(command);
     let ready = process.line(|line| line.starts_with("ready"))?;
     let address = ready.split([' ', ',']).find_map(|word| word.parse().ok());
-    Ok((process, address.unwrap_or_else(|| panic!("no address in {ready:?}"))))
+    let address = address.unwrap_or_else(|| panic!("no address in {ready:?}"));
+    Ok((process, memif.map_or(address, |memif| memif.connect(home, address, options.workers.max(1)))))
 }

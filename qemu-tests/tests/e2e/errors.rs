@@ -18,7 +18,7 @@ fn malformed_packets_are_dropped_and_counted() {
         stats.store.unwrap().workers.iter().map(|worker| worker.malformed).sum()
     };
     let before = malformed();
-    let (socket, address) = (UdpSocket::bind("127.0.0.1:0").unwrap(), server.address());
+    let (socket, address) = (server.stranger(), server.address());
     let mut rng = fastrand::Rng::with_seed(1);
     wait_until("twenty are counted", || {
         for port in address.port()..=address.port() + 2 {

@@ -10,7 +10,7 @@ use skelf_qemu_tests::{
 };
 use skelf_wire::stats::StoreStats;
 
-fn store_stats(server: &Server) -> StoreStats {
+pub fn store_stats(server: &Server) -> StoreStats {
     let Response::Stats(stats) = server.manage(&Request::Stats { tenant: None }) else {
         panic!("no stats")
     };

@@ -7,6 +7,7 @@ mod installs;
 mod local;
 mod machines;
 mod moves;
+mod network;
 mod operations;
 mod records;
 mod rogues;

@@ -15,8 +15,9 @@ use crate::sockets::SocketNet;
 const ON_SOCKET: u64 = 1 << 56;
 /// A quiet socket costs a system call only once in this many polls.
 const SOCKET_PERIOD: u32 = 256;
-/// DPDK cannot wake a worker, so an idle one looks this often.
-const NAP_NS: u64 = 1_000_000;
+/// DPDK cannot wake a worker, so an idle one naps, for longer each time that it finds nothing.
+const SHORTEST_NAP_NS: u64 = 20_000;
+const LONGEST_NAP_NS: u64 = 1_000_000;
 
 /// Opens DPDK's first port, and serves on it beside `sockets`.
 pub(crate) fn loops(
@@ -41,6 +42,7 @@ pub(crate) struct DpdkNet<N> {
     local: SocketNet,
     /// Polls until the socket's turn.
     countdown: u32,
+    nap_ns: u64,
     senders: Senders,
 }
 
@@ -53,7 +55,7 @@ impl<N: Net<Link: Link<Sender = NicSender>>> DpdkNet<N> {
     fn new(mut nic: N, local: SocketNet) -> Self {
         let senders =
             Senders { nic: nic.link().sender().clone(), socket: local.socket.another_sender() };
-        Self { nic, local, countdown: 0, senders }
+        Self { nic, local, countdown: 0, nap_ns: SHORTEST_NAP_NS, senders }
     }
 }
 
@@ -81,6 +83,9 @@ impl<N: Net> Link for DpdkNet<N> {
         if self.countdown > 0 {
             self.countdown -= 1;
             self.nic.link().receive(batch);
+            if !batch.is_empty() {
+                self.nap_ns = SHORTEST_NAP_NS;
+            }
         } else {
             self.local.socket.receive(batch);
             batch.iter_mut().for_each(|datagram| datagram.peer.route |= ON_SOCKET);
@@ -98,7 +103,7 @@ impl<N: Net> Net for DpdkNet<N> {
     type Link = Self;
     type Tcp = N::Tcp;
 
-    const SPIN_NS: u64 = 5 * NAP_NS;
+    const SPIN_NS: u64 = 500_000;
 
     fn link(&mut self) -> &mut Self {
         self
@@ -114,7 +119,8 @@ impl<N: Net> Net for DpdkNet<N> {
 
     fn sleep(&mut self, deadline_ns: u64) {
         let nap_ns =
-            if self.local.core == 0 { u64::MAX } else { self.local.process.now_ns() + NAP_NS };
+            if self.local.core == 0 { u64::MAX } else { self.local.process.now_ns() + self.nap_ns };
+        self.nap_ns = LONGEST_NAP_NS.min(self.nap_ns + self.nap_ns / 4);
         let [socket_is_ready, _] = self.local.wait(deadline_ns.min(nap_ns));
         self.countdown = if socket_is_ready { 0 } else { SOCKET_PERIOD };
     }
