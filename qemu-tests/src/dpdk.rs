@@ -40,17 +40,27 @@ impl Memif {
 
     /// DPDK's arguments for one end. The socket's name is abstract, so it too is in the namespace.
     pub fn arguments(&self, role: &str, queues: u16) -> String {
-        let device = format!("net_memif0,role={role},socket=skelf{},mac=02:00:00:00:00:02", self.number);
-        let eal = format!("--no-huge --no-pci --no-shconf --no-telemetry --log-level error -m {}", 64 + 16 * queues);
+        let device =
+            format!("net_memif0,role={role},socket=skelf{},mac=02:00:00:00:00:02", self.number);
+        let eal = format!(
+            "--no-huge --no-pci --no-shconf --no-telemetry --log-level error -m {}",
+            64 + 16 * queues
+        );
         format!("{eal} --vdev {device} -- queues={queues}")
     }
 
     /// Plugs in a server that is ready on `sockets`, and points its home's commands at the link.
     pub fn connect(&mut self, home: &Path, sockets: SocketAddrV4, workers: u16) -> SocketAddrV4 {
         self.bridge = None;
-        let mut bridge = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("memif-bridge"));
+        let mut bridge = Command::new(
+            std::env::current_exe().unwrap().parent().unwrap().with_file_name("memif-bridge"),
+        );
         bridge.args([format!("memif{}", self.number), self.arguments("client", workers)]);
-        bridge.args([self.server_ip().to_string(), sockets.port().to_string(), workers.to_string()]);
+        bridge.args([
+            self.server_ip().to_string(),
+            sockets.port().to_string(),
+            workers.to_string(),
+        ]);
         self.bridge.insert(Background::start(bridge)).expect("connected");
         let address = SocketAddrV4::new(self.server_ip(), sockets.port());
         let profile = home.join("profiles/local.json");

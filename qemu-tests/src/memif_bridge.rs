@@ -11,7 +11,10 @@ use skelf_packet::{Frame, Frames, MAX_FRAME, Ports};
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let [tap, dpdk, ip, port, workers] = &arguments[..] else { panic!("wrong arguments") };
-    let (ip, ports) = (ip.parse().unwrap(), Ports { management: port.parse().unwrap(), workers: workers.parse().unwrap() });
+    let (ip, ports) = (
+        ip.parse().unwrap(),
+        Ports { management: port.parse().unwrap(), workers: workers.parse().unwrap() },
+    );
     let mut tap = skelf_qemu_tests::open_tap(tap);
     let mut nic = skelf_dpdk::open(dpdk, ports).unwrap();
     skelf_qemu_tests::wait_until("the link is up", || nic.control.link_up());

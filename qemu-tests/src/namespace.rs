@@ -46,7 +46,12 @@ pub(crate) fn join_dpdk_namespace() {
 
 /// Opens the far end of a tap. Reads do not block.
 pub fn open_tap(name: &str) -> File {
-    let tap = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun").unwrap();
+    let tap = File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open("/dev/net/tun")
+        .unwrap();
     // SAFETY: all zeros is a valid request, and it outlives the call.
     unsafe {
         let mut request: libc::ifreq = std::mem::zeroed();
@@ -63,11 +68,17 @@ pub fn send_frame(interface: &str, frame: &[u8]) {
     let name = std::ffi::CString::new(interface).unwrap();
     // SAFETY: the descriptor is new, all zeros is a valid address, and each pointer has its length.
     unsafe {
-        let socket = OwnedFd::from_raw_fd(check(libc::socket(libc::AF_PACKET, libc::SOCK_RAW | libc::SOCK_CLOEXEC, 0)));
+        let socket = OwnedFd::from_raw_fd(check(libc::socket(
+            libc::AF_PACKET,
+            libc::SOCK_RAW | libc::SOCK_CLOEXEC,
+            0,
+        )));
         let mut to: libc::sockaddr_ll = std::mem::zeroed();
-        (to.sll_family, to.sll_ifindex) = (libc::AF_PACKET as _, libc::if_nametoindex(name.as_ptr()) as _);
+        (to.sll_family, to.sll_ifindex) =
+            (libc::AF_PACKET as _, libc::if_nametoindex(name.as_ptr()) as _);
         let (to, to_len) = ((&raw const to).cast(), size_of_val(&to) as _);
-        check(libc::sendto(socket.as_raw_fd(), frame.as_ptr().cast(), frame.len(), 0, to, to_len) as _);
+        check(libc::sendto(socket.as_raw_fd(), frame.as_ptr().cast(), frame.len(), 0, to, to_len)
+            as _);
     }
 }
 

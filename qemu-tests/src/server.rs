@@ -88,7 +88,8 @@ impl Server {
 
     /// As [`Server::restart`], but a server that gives up is an error that holds its output.
     pub fn try_restart(&mut self) -> Result<(), String> {
-        (self.process, self.address) = launch(&self.options, self.home.path(), self.address.port(), self.memif.as_mut())?;
+        (self.process, self.address) =
+            launch(&self.options, self.home.path(), self.address.port(), self.memif.as_mut())?;
         Ok(())
     }
 
@@ -180,7 +181,12 @@ impl Server {
     }
 }
 
-fn launch(options: &Options, home: &Path, port: u16, memif: Option<&mut Memif>) -> Result<(Background, SocketAddrV4), String> {
+fn launch(
+    options: &Options,
+    home: &Path,
+    port: u16,
+    memif: Option<&mut Memif>,
+) -> Result<(Background, SocketAddrV4), String> {
     let mut command = command(home);
     let (workers, cpus) = (options.workers.max(1).to_string(), (options.workers + 1).to_string());
     match options.host {
@@ -203,5 +209,8 @@ fn launch(options: &Options, home: &Path, port: u16, memif: Option<&mut Memif>) 
     let ready = process.line(|line| line.starts_with("ready"))?;
     let address = ready.split([' ', ',']).find_map(|word| word.parse().ok());
     let address = address.unwrap_or_else(|| panic!("no address in {ready:?}"));
-    Ok((process, memif.map_or(address, |memif| memif.connect(home, address, options.workers.max(1)))))
+    Ok((
+        process,
+        memif.map_or(address, |memif| memif.connect(home, address, options.workers.max(1))),
+    ))
 }

@@ -1,10 +1,9 @@
 //! A poll-mode driver for the Intel 82576 with a copper PHY, which QEMU models as `igb`.
-//!
-//! The PHY is left as the card's firmware sets it up, negotiating by itself.
 #![no_std]
 
 extern crate alloc;
 
+mod phy;
 mod registers;
 mod rx;
 mod tx;
@@ -36,6 +35,7 @@ pub fn open(function: Function<'_>, ports: Ports, interrupts: &[Interrupt]) -> R
     function.enable();
     let registers = function.map_bar(0, 0, REGISTERS_LEN)?;
     reset(registers, platform)?;
+    phy::negotiate(registers, platform)?;
     let mac = mac(registers)?;
     let msix = function.msix()?;
     let count = interrupts.len().min(MAX_QUEUES).min(msix.entries());

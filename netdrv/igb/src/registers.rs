@@ -9,8 +9,23 @@ pub const CTRL_FORCED: u32 = 1 << 11 | 1 << 12;
 pub const CTRL_RESET: u32 = 1 << 26;
 pub const STATUS: usize = 0x0008;
 pub const STATUS_LINK_UP: u32 = 1 << 1;
+pub const STATUS_PORT_SHIFT: u32 = 2;
 pub const CTRL_EXT: usize = 0x0018;
 pub const CTRL_EXT_DRIVER_LOADED: u32 = 1 << 28;
+
+pub const MDIC: usize = 0x0020;
+pub const MDIC_PHY_SHIFT: u32 = 21;
+pub const MDIC_WRITE: u32 = 1 << 26;
+pub const MDIC_READY: u32 = 1 << 28;
+pub const MDIC_ERROR: u32 = 1 << 30;
+pub const SWSM: usize = 0x5b50;
+/// Set by every read, for drivers to exclude each other.
+pub const SWSM_SEEN: u32 = 1 << 0;
+pub const SWSM_HELD: u32 = 1 << 1;
+/// A bit for each resource that software owns, and further up, the same for firmware.
+pub const SW_FW_SYNC: usize = 0x5b5c;
+pub const SYNC_PHY_0: u32 = 1 << 1;
+pub const SYNC_FIRMWARE_SHIFT: u32 = 16;
 
 pub const RCTL: usize = 0x0100;
 pub const RCTL_ENABLE: u32 = 1 << 1;

@@ -14,13 +14,15 @@ use crate::mailbox::Reader;
 use crate::{Addressing, NicSender};
 
 const LINK_CHECK_NS: u64 = 250_000_000;
+/// A link that is down for this many checks after the start is probably not just negotiating.
+const NEGOTIATION_CHECKS: u32 = 20;
 
 /// Something that an operator should hear about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The link came up, or went down.
     Link(bool),
-    /// The machine has a new address, or has lost its lease.
+    /// The machine can be reached at a new address, or has lost its lease.
     Address(Option<Ipv4Addr>),
 }
 
@@ -34,6 +36,8 @@ pub struct ControlLink {
     dhcp: Option<SocketHandle>,
     nic: Box<dyn Control>,
     link_up: bool,
+    /// Checks left in which a link that has never been up goes unreported.
+    grace: u32,
     link_check_ns: u64,
     poll_ns: u64,
     reported: Option<Ipv4Addr>,
@@ -61,7 +65,8 @@ impl ControlLink {
             sockets: SocketSet::new(Vec::new()),
             dhcp: None,
             nic,
-            link_up: true,
+            link_up: false,
+            grace: NEGOTIATION_CHECKS,
             link_check_ns: 0,
             poll_ns: 0,
             reported: None,
@@ -145,21 +150,25 @@ impl ControlLink {
         }
         self.poll_ns = self.interface.poll_at(now, &self.sockets).map_or(u64::MAX, nanoseconds);
         let ip = self.interface.ipv4_addr();
-        if core::mem::replace(&mut self.reported, ip) != ip {
+        if self.link_up && core::mem::replace(&mut self.reported, ip) != ip {
             report(Change::Address(ip));
         }
     }
 
     fn check_link(&mut self, report: &mut dyn FnMut(Change)) {
         let up = self.nic.link_up();
-        if core::mem::replace(&mut self.link_up, up) == up {
-            return;
+        let changed = core::mem::replace(&mut self.link_up, up) != up;
+        let negotiating = self.grace > 0;
+        if changed && !negotiating || self.grace == 1 && !up {
+            report(Change::Link(up));
         }
-        report(Change::Link(up));
-        // A lease outlives a loose cable. Without one, there is no reason to sit out the back-off.
-        if let Some(dhcp) = self.dhcp.filter(|_| up && self.reported.is_none()) {
-            self.sockets.get_mut::<dhcpv4::Socket>(dhcp).reset();
+        self.grace = if up { 0 } else { self.grace.saturating_sub(1) };
+        if changed && up {
             self.poll_ns = 0;
+            // A lease outlives a loose cable. Without one, there is no reason to sit out the back-off.
+            if let Some(dhcp) = self.dhcp.filter(|_| self.interface.ipv4_addr().is_none()) {
+                self.sockets.get_mut::<dhcpv4::Socket>(dhcp).reset();
+            }
         }
     }
 }

@@ -99,6 +99,7 @@ impl phy::Device for Cable {
 struct Rig {
     network: Network,
     cable: Cable,
+    plugged: Arc<Mutex<bool>>,
     woken: Arc<Mutex<Vec<usize>>>,
     changes: Vec<Change>,
     now_ns: u64,
@@ -107,6 +108,7 @@ struct Rig {
 impl Rig {
     fn new(addressing: Addressing) -> Self {
         let (cable, woken) = (Cable::default(), Arc::new(Mutex::new(Vec::new())));
+        let plugged = Arc::new(Mutex::new(true));
         let end = |wire: &Wire| Box::new(End(wire.clone(), Vec::new()));
         let queues = vec![(end(&cable.inbound) as _, end(&cable.outbound) as _)];
         let nic = Nic {
@@ -114,7 +116,7 @@ impl Rig {
             mac: SERVER.mac,
             queues,
             steers: false,
-            control: Box::new(AlwaysUp),
+            control: Box::new(Plug(plugged.clone())),
         };
         let log = woken.clone();
         let wake = Box::new(move |core| log.lock().push(core));
@@ -126,7 +128,14 @@ impl Rig {
             seed: 7,
             wake,
         };
-        Self { network: Network::new(nic, options), cable, woken, changes: Vec::new(), now_ns: 0 }
+        Self {
+            network: Network::new(nic, options),
+            cable,
+            plugged,
+            woken,
+            changes: Vec::new(),
+            now_ns: 0,
+        }
     }
 
     fn send(&self, from_port: u16, port: u16, payload: &[u8]) {
@@ -156,11 +165,11 @@ impl End {
     }
 }
 
-struct AlwaysUp;
+struct Plug(Arc<Mutex<bool>>);
 
-impl Control for AlwaysUp {
+impl Control for Plug {
     fn link_up(&mut self) -> bool {
-        true
+        *self.0.lock()
     }
 }
 
@@ -246,6 +255,22 @@ fn a_lease_is_renewed_while_the_server_answers_and_lost_when_it_stops() {
     }
     assert!(requests >= 4, "{requests} requests");
     assert_eq!(rig.changes[1..], [Change::Address(None)]);
+}
+
+#[test]
+fn the_address_waits_for_the_link_and_a_short_negotiation_goes_unreported() {
+    let (address, down, up) =
+        (Change::Address(Some(SERVER.ip)), Change::Link(false), Change::Link(true));
+    for (negotiation_ms, told) in
+        [(2000, &[address, down, up][..]), (9000, &[down, up, address, down, up])]
+    {
+        let mut rig = Rig::new(STATIC);
+        for (plugged, ms) in [(false, negotiation_ms), (true, 500), (false, 500), (true, 500)] {
+            *rig.plugged.lock() = plugged;
+            (0..ms).for_each(|_| rig.step());
+        }
+        assert_eq!(rig.changes, told);
+    }
 }
 
 fn neighbour(cable: &mut Cable) -> Interface {

@@ -6,7 +6,8 @@ use std::net::{SocketAddrV4, TcpStream};
 use skelf_packet::frame::{self, HEADERS_LEN, Local};
 use skelf_packet::{MAX_FRAME, Peer};
 use skelf_qemu_tests::{
-    Host, Options, PATIENCE, Server, Tenant, allow_open_files, enter_network_namespace, ip, send_frame, wait_until,
+    Host, Options, PATIENCE, Server, Tenant, allow_open_files, enter_network_namespace, ip,
+    send_frame, wait_until,
 };
 use skelf_wire::stats::WorkerStats;
 
@@ -23,7 +24,9 @@ fn on_tap(host: Host, workers: u16, flags: &str) -> Server {
     ip("address add 192.0.2.1/24 dev tap0");
     ip("link set tap0 up");
     let config = Some("address = \"192.0.2.2/24\"".into());
-    Server::start(Options { host, workers, config, ..Options::default() }.flags("--tap tap0").flags(flags))
+    Server::start(
+        Options { host, workers, config, ..Options::default() }.flags("--tap tap0").flags(flags),
+    )
 }
 
 fn total(server: &Server, count: fn(&WorkerStats) -> u64) -> u64 {
@@ -123,7 +126,8 @@ fn many_idle_connections_and_a_stalled_one_leave_everyone_served() {
         }
         Server::start(Options { workers: 2, ..Options::default() }.flags(flags))
     };
-    let (address, mut client) = (SocketAddrV4::new(*server.address().ip(), 11211), server.existing("default").client());
+    let (address, mut client) =
+        (SocketAddrV4::new(*server.address().ip(), 11211), server.existing("default").client());
     let count = if host == Host::Linux { 10_000 } else { 1_000 };
     allow_open_files(count + 1_000);
     let pool: Vec<_> = (0..count).map(|_| connect(address)).collect();
@@ -160,19 +164,31 @@ fn a_dpdk_client_drives_every_queue_of_the_appliance_over_vhost_user() {
     let (socket, config) = (folder.path().join("vhost"), folder.path().join("skelf.toml"));
     let operator = SecretKey::from_bytes([1; 32]);
     let server: SocketAddrV4 = "192.0.2.2:7400".parse().unwrap();
-    std::fs::write(&config, format!("address = \"192.0.2.2/24\"\noperators = [\"{}\"]\n", operator.public())).unwrap();
+    std::fs::write(
+        &config,
+        format!("address = \"192.0.2.2/24\"\noperators = [\"{}\"]\n", operator.public()),
+    )
+    .unwrap();
 
     let eal = "--no-huge --no-pci --no-shconf --no-telemetry --log-level error -m 128";
     let arguments = format!("{eal} --vdev net_vhost0,iface={},queues=2", socket.display());
     let ports = skelf_packet::Ports { management: server.port(), workers: 2 };
     let local = "192.0.2.1:5000".parse().unwrap();
-    let link = std::thread::spawn(move || skelf_dpdk::DpdkLink::open(&arguments, local, *server.ip(), ports, PATIENCE));
+    let link = std::thread::spawn(move || {
+        skelf_dpdk::DpdkLink::open(&arguments, local, *server.ip(), ports, PATIENCE)
+    });
     wait_until("DPDK listens", || socket.exists() || link.is_finished());
     let mut machine = Machine::new(skelf_qemu_tests::image(), folder.path());
-    (machine.cpus, machine.config, machine.network) = (3, Some(config), Network::VhostUser { socket, queues: 2 });
+    (machine.cpus, machine.config, machine.network) =
+        (3, Some(config), Network::VhostUser { socket, queues: 2 });
     let mut vm = machine.start().unwrap();
     let console = BufReader::new(vm.console.take().unwrap());
-    std::thread::spawn(|| console.split(b'\n').map_while(Result::ok).for_each(|line| println!("{}", line.escape_ascii())));
+    std::thread::spawn(|| {
+        console
+            .split(b'\n')
+            .map_while(Result::ok)
+            .for_each(|line| println!("{}", line.escape_ascii()))
+    });
     let mut link = link.join().unwrap().unwrap();
 
     let manage = |link: &mut skelf_dpdk::DpdkLink, request| {
@@ -185,19 +201,33 @@ fn a_dpdk_client_drives_every_queue_of_the_appliance_over_vhost_user() {
         let Response::Key { tenant_id, key, secret } = key else { panic!("{key:?}") };
         let config = Config { timeout: PATIENCE, connect_timeout: PATIENCE, ..Config::default() };
         let mut driver = Driver::new(server, &config, &mut link).unwrap();
-        let connection = driver.endpoint.connect(&skelf_client::TenantKey { tenant: tenant_id, id: key.id, secret });
+        let connection = driver.endpoint.connect(&skelf_client::TenantKey {
+            tenant: tenant_id,
+            id: key.id,
+            secret,
+        });
         for tag in 0..500u64 {
             let key = tag.to_le_bytes();
             let put = request::put(0, &key, &[7; 1000]);
-            driver.endpoint.submit(driver.now_ns(), connection, &put, Default::default(), tag).unwrap();
+            driver
+                .endpoint
+                .submit(driver.now_ns(), connection, &put, Default::default(), tag)
+                .unwrap();
         }
         while driver.endpoint.pending() > 0 {
-            driver.turn(Duration::ZERO, &mut |_, reply: skelf_client::Result<ReplyView<'_>>| _ = reply.unwrap());
+            driver.turn(Duration::ZERO, &mut |_, reply: skelf_client::Result<ReplyView<'_>>| {
+                _ = reply.unwrap()
+            });
             std::thread::sleep(Duration::from_millis(1));
         }
     }
-    let Response::Stats(stats) = manage(&mut link, Request::Stats { tenant: None }) else { panic!("no stats") };
+    let Response::Stats(stats) = manage(&mut link, Request::Stats { tenant: None }) else {
+        panic!("no stats")
+    };
     assert!(stats.tenants.iter().map(|tenant| tenant.records).eq([500, 500]));
     let workers = stats.store.unwrap().workers;
-    assert!(workers.iter().all(|worker| worker.queue_packets - worker.steered >= 400), "{workers:?}");
+    assert!(
+        workers.iter().all(|worker| worker.queue_packets - worker.steered >= 400),
+        "{workers:?}"
+    );
 }
