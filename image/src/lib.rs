@@ -7,6 +7,7 @@
 //!
 //! The system partition holds the UEFI stub, the kernel and, once configured, `skelf.toml`.
 
+mod backtrace;
 mod layout;
 mod window;
 
@@ -18,6 +19,7 @@ use std::path::Path;
 use fatfs::{FileSystem, FsOptions};
 use skelf_partition::{BLANK_BYTES, SECTOR_BYTES};
 
+pub use backtrace::name_backtrace;
 pub use layout::{create_data_disk, create_image};
 use window::Window;
 

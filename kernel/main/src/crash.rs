@@ -10,6 +10,7 @@ use crate::console::Serial;
 use crate::machine::{cores, hermit, interrupts::Frame};
 use crate::memory;
 
+const NMI: u64 = 2;
 const FRAMES_MAX: usize = 32;
 
 pub fn power_off() -> ! {
@@ -27,6 +28,9 @@ pub fn refuse(why: impl fmt::Display) -> ! {
 /// A processor exception that no extension caused.
 pub fn fault(frame: &Frame) -> ! {
     let Frame { vector, error_code, rip, rbp, .. } = *frame;
+    if vector == NMI {
+        report(format_args!("non-maskable interrupt"), rip, rbp);
+    }
     let address = Cr2::read_raw();
     report(format_args!("exception {vector}, code {error_code:#x}, address {address:#x}"), rip, rbp)
 }

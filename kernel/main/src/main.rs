@@ -15,7 +15,7 @@ mod watchdog;
 
 use skelf_handover::Handover;
 
-use machine::{acpi::Acpi, clock, cores};
+use machine::{acpi::Acpi, apic, clock, cores};
 
 /// Core 0 comes here from Hermit.
 #[allow(unsafe_code)]
@@ -30,6 +30,7 @@ fn boot(handover: &'static Handover) -> ! {
     };
     cores::init(move || {
         let khz = clock::calibrate(&acpi, handover.tsc_khz);
+        apic::accept_nmi();
         acpi.claim_power_button();
         say!("cores: {}, counter at {}.{:03} MHz", cores::count(), khz / 1000, khz % 1000);
         match watchdog::init() {

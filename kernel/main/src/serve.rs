@@ -1,7 +1,7 @@
 //! Puts the store together from the machine's parts, and runs it.
 
 use alloc::string::{String, ToString};
-use alloc::{format, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, format, sync::Arc, vec::Vec};
 use core::convert::Infallible;
 use core::fmt;
 
@@ -31,7 +31,7 @@ pub fn run(acpi: Acpi) -> Result<Infallible, String> {
     let ports = Ports { management: config.port, workers };
     let wake_ups: Vec<_> = (1..=workers).map(|role| cores::wake_message(core_of(role))).collect();
     let nic = nic::open(&devices, config.nic, ports, &wake_ups)?;
-    let disk = disk::open(&devices)?.map(|disk| alloc::boxed::Box::new(disk) as _);
+    let disk = disk::open(&devices)?.map(|disk| Box::new(disk) as _);
 
     let (pool, memory_bytes) = memory::divide(workers)?;
     let (code, machine) = (&memory::code::Pages, Arc::new(Appliance));

@@ -91,7 +91,7 @@ fn a_card_behind_bridges_and_an_iommu_serves_again_after_losing_its_link() {
         Server::start(Options { workers: 2, ..appliance() }.flags("--behind-bridge --iommu"));
     assert_serves(&server);
     server.qmp().set_link(false).unwrap();
-    server.process.expect("link down");
+    server.process.expect("link: down");
     server.skelf(["call", "counter.get", "n", "--timeout", "300ms"]).fails_with("did not answer");
     server.qmp().set_link(true).unwrap();
     assert_eq!(server.skelf(["call", "counter.get", "n"]).ok(), "300");
@@ -146,9 +146,10 @@ fn a_configured_qcow2_serves_by_itself_to_whoever_made_it() {
         format!("port = {port}\r\n[limits]\r\nmemory = \"5M\"\r\n"),
     )
     .unwrap();
+    let original = std::fs::read(image()).unwrap();
     skelf("image --config site.toml -o site.qcow2").ok();
     assert!(skelf("image --image site.qcow2 --show").ok().contains(&format!("port = {port}")));
-    assert_eq!(skelf_image::read_config(&image()).unwrap(), None);
+    assert!(std::fs::read(image()).unwrap() == original, "the original was changed");
 
     // No fw_cfg here: the port and the keys can come only from the image.
     let mut machine = skelf_qemu::Machine::new(home.path().join("site.qcow2"), home.path());

@@ -1,5 +1,6 @@
 //! End-to-end tests. One binary holds them all, so that they share one booted server.
 
+mod appliance;
 mod build_service;
 mod errors;
 mod extensions;

@@ -187,8 +187,8 @@ impl Machine {
     fn add_network(&self, args: &mut Arguments) -> Result<()> {
         let mut place = format!("id={NIC_ID}");
         if self.behind_bridge {
-            args.add("-device", "pcie-root-port,id=port,chassis=1");
-            args.add("-device", "pcie-pci-bridge,id=bridge,bus=port");
+            args.add("-device", "pcie-root-port,id=root-port,chassis=1");
+            args.add("-device", "pcie-pci-bridge,id=bridge,bus=root-port");
             place += ",bus=bridge,addr=1";
         }
         let (backend, queues) = match &self.network {

@@ -30,7 +30,7 @@ pub fn lint(kernel: &Path) -> Result<()> {
 
 fn for_each_part(kernel: &Path, verb: &str, tail: &[&str]) -> Result<()> {
     hermit::prepare(kernel)?;
-    let library = library_source()?;
+    let library = library_source(kernel)?;
     for (package, target) in PARTS {
         let mut cargo = cargo(kernel);
         cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library);
@@ -47,13 +47,14 @@ fn cargo(kernel: &Path) -> Command {
     cargo
 }
 
-/// The standard library's source: under `$SKELF_RUST_SRC` (a conda prefix, say), or rustup's.
-fn library_source() -> Result<PathBuf> {
+/// The standard library's source: under `$SKELF_RUST_SRC`, or rustup's, or the conda-forge package
+/// that `make` installs where rustup cannot.
+fn library_source(kernel: &Path) -> Result<PathBuf> {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output();
     let sysroot = String::from_utf8(sysroot.context("cannot run rustc")?.stdout)?;
     let prefixes = env::var_os("SKELF_RUST_SRC").map(PathBuf::from).into_iter();
     prefixes
-        .chain([sysroot.trim().into()])
+        .chain([sysroot.trim().into(), kernel.with_file_name("target/tools/rust-src")])
         .flat_map(|prefix| [prefix.join("lib/rustlib/src/rust/library"), prefix])
         .find(|library| library.join("core/Cargo.toml").is_file())
         .context(

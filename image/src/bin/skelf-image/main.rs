@@ -1,10 +1,10 @@
 //! Builds, checks and packages the appliance from a checkout.
 
-mod backtrace;
 mod compile;
 mod hermit;
 mod pack;
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -51,7 +51,13 @@ fn main() -> Result<()> {
             &output.unwrap_or(target.join("image")),
         ),
         Task::Validate => pack::validate(&root.join("image/packer")),
-        Task::Backtrace { image } => backtrace::name(&image.unwrap_or(built)),
+        Task::Backtrace { image } => {
+            let mut console = Vec::new();
+            std::io::stdin().read_to_end(&mut console)?;
+            let console = String::from_utf8_lossy(&console);
+            print!("{}", skelf_image::name_backtrace(&image.unwrap_or(built), &console)?);
+            Ok(())
+        }
     }
 }
 

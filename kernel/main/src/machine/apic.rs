@@ -17,11 +17,13 @@ const END_OF_INTERRUPT: u32 = 0x0b;
 const COMMAND: u32 = 0x30;
 const COMMAND_TARGET: u32 = 0x31;
 const TIMER: u32 = 0x32;
+const NMI_PIN: u32 = 0x36;
 const TIMER_START: u32 = 0x38;
 const TIMER_NOW: u32 = 0x39;
 const TIMER_DIVIDER: u32 = 0x3e;
 
 const DIVIDE_BY_16: u64 = 0b0011;
+const AS_NMI: u64 = 0b100 << 8;
 const SENDING: u32 = 1 << 12;
 const ASSERT: u64 = 1 << 14;
 
@@ -38,6 +40,11 @@ pub fn init() {
     write(TIMER_START, 0);
     write(TIMER_DIVIDER, DIVIDE_BY_16);
     write(TIMER, Vector::Timer as u64);
+}
+
+/// Lets the machine's NMI line reach this core.
+pub fn accept_nmi() {
+    write(NMI_PIN, AS_NMI);
 }
 
 pub fn end_of_interrupt() {
