@@ -136,7 +136,7 @@ impl Arena {
         spares: &mut Spares,
     ) -> Result<*mut u8, Fault> {
         let Some(class) = class(size, align) else {
-            return self.alloc_large(size, align, spares);
+            return self.alloc_unusual(size, align, spares);
         };
         let block = self.free[class];
         if block != 0 {
@@ -163,7 +163,13 @@ impl Arena {
     /// `block` came from `alloc` with this size and alignment, and is not used again.
     #[inline]
     pub unsafe fn free(&mut self, block: *mut u8, size: usize, align: usize, spares: &mut Spares) {
-        if let Some(class) = class(size, align) {
+        let small = match class(size, align) {
+            Some(class) => Some((block, class)),
+            // SAFETY: `alloc_unusual` wrote the outer block's address just before this one.
+            None => outer_class(size, align)
+                .map(|class| (unsafe { block.cast::<*mut u8>().sub(1).read() }, class)),
+        };
+        if let Some((block, class)) = small {
             // SAFETY: the block is ours again, and is large and aligned enough for a link.
             unsafe { block.cast::<usize>().write(self.free[class]) };
             self.free[class] = block as usize;
@@ -218,7 +224,9 @@ impl Arena {
         Ok(())
     }
 
-    fn alloc_large(
+    /// A block that is large or strictly aligned. A small one lies inside an ordinary block, so
+    /// that no chunk is small and an arena never has many to keep track of.
+    fn alloc_unusual(
         &mut self,
         size: usize,
         align: usize,
@@ -227,6 +235,23 @@ impl Arena {
         if !align.is_power_of_two() {
             return Err(Fault::BadCall);
         }
+        let Some(class) = outer_class(size, align) else {
+            return self.alloc_large(size, align, spares);
+        };
+        let outer = self.alloc(MIN_BLOCK_BYTES << class, 1, spares)?;
+        let block = outer.map_addr(|address| (address + 1).next_multiple_of(align));
+        // SAFETY: `outer` is 16-byte aligned and `align` is more, so from 16 to `align` bytes of
+        // the outer block lie before this one.
+        unsafe { block.cast::<*mut u8>().sub(1).write(outer) };
+        Ok(block)
+    }
+
+    fn alloc_large(
+        &mut self,
+        size: usize,
+        align: usize,
+        spares: &mut Spares,
+    ) -> Result<*mut u8, Fault> {
         let needed = size.max(1).saturating_add(align.saturating_sub(CHUNK_ALIGN));
         if needed > self.limit {
             return Err(Fault::ArenaExhausted);
@@ -251,6 +276,11 @@ impl Arena {
         self.others_bytes += chunk.len;
         self.others.push(chunk);
     }
+}
+
+/// For a block with no [`class`] of its own, that of one with room to align it.
+fn outer_class(size: usize, align: usize) -> Option<usize> {
+    class(size.saturating_add(align), 1)
 }
 
 /// The free list for a block, or `None` if it needs its own chunk.

@@ -96,6 +96,12 @@ fn freed_memory_is_used_again() {
 }
 
 #[test]
+fn small_blocks_of_strict_alignment_are_aligned_apart_and_used_again() {
+    let bounds = Bounds { arena_bytes: 128 << 10, ..ROOMY };
+    assert_eq!(Store::default().run(&GUEST, "aligns", bounds), (Step::Done, String::new()));
+}
+
+#[test]
 fn interleaved_invocations_keep_their_own_state() {
     let mut runner = Runner::new(&Linux).unwrap();
     let function = GUEST.function("computes").unwrap();

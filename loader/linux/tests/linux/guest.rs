@@ -83,3 +83,19 @@ pub async fn reads(db: &Db) -> Result<()> {
     let aligned = [&*first, db.args()].map(|bytes| bytes.as_ptr().addr() % 8 == 0);
     db.resp_text(format!("{first:?} {others:?} {aligned:?} {}", db.args().len()))
 }
+
+pub async fn aligns(_: &Db) -> Result<()> {
+    #[repr(align(64))]
+    struct Line([u8; 64]);
+    let mut held = skelf_sdk::collections::VecDeque::new();
+    for index in 0..50_000u32 {
+        let other = vec![index as u8; index as usize % 128];
+        held.push_back((index as u8, black_box(Box::new(Line([index as u8; 64]))), other));
+        if held.len() > 100 {
+            let (fill, line, other) = held.pop_front().unwrap();
+            assert!(black_box(core::ptr::from_ref(&*line)).addr() % 64 == 0);
+            assert!(line.0.iter().chain(&other).all(|byte| *byte == fill));
+        }
+    }
+    Ok(())
+}
