@@ -197,6 +197,10 @@ impl<'a> Frame<'a> {
         if usize::from(lag) >= WINDOW || u64::from(lag.max(behind)) > id {
             return Err(Malformed("the request lies outside its window"));
         }
+        // A call borrows its arguments from the packet only because they are short enough to copy.
+        if usize::from(length) > crate::MAX_BODY_BYTES {
+            return Err(Malformed("a frame is longer than a datagram"));
+        }
         let header = Header { kind, flags, attempt, behind, lag, id, connection };
         Ok(Self { header, body: reader.bytes(length.into())? })
     }

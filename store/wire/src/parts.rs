@@ -51,9 +51,11 @@ impl Missing {
     }
 }
 
-/// A long message being put together.
+/// A long message being put together. It is filled only as far as parts have come, so that one
+/// small part cannot cost the time to clear a whole message.
 pub struct Assembly {
     bytes: Vec<u8>,
+    total: usize,
     arrived: Vec<bool>,
     first_missing: usize,
 }
@@ -67,17 +69,24 @@ impl Assembly {
         }
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(total).map_err(|_| Malformed("there is no memory for it"))?;
-        bytes.resize(total, 0);
-        Ok(Self { bytes, arrived: alloc::vec![false; part_count(total)], first_missing: 0 })
+        Ok(Self { bytes, total, arrived: alloc::vec![false; part_count(total)], first_missing: 0 })
     }
 
     /// Adds a part, which may be a duplicate, and says whether the message is now whole.
+    /// One beyond what [`missing`](Self::missing) could have asked for is ignored.
     pub fn add(&mut self, part: &Part<'_>) -> Result<bool, Malformed> {
-        let same_message = part.total as usize == self.bytes.len();
-        let place = self.bytes.chunks_mut(PART_BYTES).nth(part.index.into());
-        let place = place.filter(|place| same_message && place.len() == part.data.0.len());
-        place.ok_or(Malformed("a part does not fit its message"))?.copy_from_slice(part.data.0);
-        self.arrived[usize::from(part.index)] = true;
+        let index = usize::from(part.index);
+        let place = index * PART_BYTES..self.total.min((index + 1) * PART_BYTES);
+        if part.total as usize != self.total || place.is_empty() || place.len() != part.data.0.len()
+        {
+            return Err(Malformed("a part does not fit its message"));
+        }
+        if index >= self.first_missing + u64::BITS as usize {
+            return Ok(false);
+        }
+        self.bytes.resize(self.bytes.len().max(place.end), 0);
+        self.bytes[place].copy_from_slice(part.data.0);
+        self.arrived[index] = true;
         while self.arrived.get(self.first_missing) == Some(&true) {
             self.first_missing += 1;
         }

@@ -71,6 +71,23 @@ fn parts_assemble_in_any_order() {
 }
 
 #[test]
+fn a_part_far_ahead_of_the_rest_fills_nothing() {
+    let message = vec![1; 1 << 20];
+    let mut assembly = Assembly::new(message.len() as u32).unwrap();
+    assert_eq!(assembly.add(&Part::of(Kind::Put, &message, 700).unwrap()), Ok(false));
+    assert!(assembly.into_bytes().is_empty());
+}
+
+#[test]
+fn a_frame_longer_than_a_datagram_is_malformed() {
+    for (length, fits) in [(MAX_BODY_BYTES, true), (MAX_BODY_BYTES + 1, false)] {
+        let mut bytes = Vec::new();
+        Header::new(Kind::Call, 1, 1).encode(&Rest(&vec![0; length]), &mut bytes);
+        assert_eq!(Frames::new(&bytes).next().unwrap().is_ok(), fits);
+    }
+}
+
+#[test]
 fn a_proof_needs_the_secret_and_no_handshake_answer_outgrows_its_request() {
     let prove = Prove::new(1, 2, &Secret([3; 32]), [4; 16]);
     assert!(prove.made_with(&Secret([3; 32])));
