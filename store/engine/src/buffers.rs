@@ -9,6 +9,9 @@ use crate::{Error, Tenant};
 
 /// Room for one call with a full default arena and the largest request and reply.
 const MIN_SHARE_BYTES: usize = 8 << 20;
+/// The last quarter of the server's budget is for tenants that hold no more than this, so that a
+/// few greedy ones cannot stop all the others from queueing a request.
+const MODEST_BYTES: usize = 256 << 10;
 
 /// A count of bytes that never passes its limit.
 pub(crate) struct Budget {
@@ -30,8 +33,9 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
-    fn take(&self, bytes: usize) -> bool {
-        let raise = |used: usize| Some(used + bytes).filter(|&total| total <= self.limit);
+    /// Takes `bytes` if that leaves at least `spare`.
+    fn take(&self, bytes: usize, spare: usize) -> bool {
+        let raise = |used: usize| Some(used + bytes).filter(|&total| total + spare <= self.limit);
         self.used.fetch_update(Relaxed, Relaxed, raise).is_ok()
     }
 
@@ -79,10 +83,11 @@ impl Charge {
         if more == 0 {
             return Ok(());
         }
-        if !tenant.buffers.take(more) {
+        if !tenant.buffers.take(more, 0) {
             return Err(Error::new(ErrorCode::Overloaded, "the tenant's buffers are full"));
         }
-        if !tenant.all_buffers.take(more) {
+        let greedy = tenant.buffers.used() > MODEST_BYTES;
+        if !tenant.all_buffers.take(more, if greedy { tenant.all_buffers.limit / 4 } else { 0 }) {
             tenant.buffers.give(more);
             return Err(Error::new(ErrorCode::Overloaded, "the server's buffers are full"));
         }

@@ -13,7 +13,11 @@ use crate::window::Window;
 use crate::{Error, Tenant};
 
 /// Kept replies up to this size are not charged, so that a full tenant can still delete.
-const FREE_KEPT_BYTES: usize = 16 << 10;
+/// Beyond it they are charged in steps of the same size.
+const FREE_KEPT_BYTES: usize = 4 << 10;
+/// A charge up to this size is given back by upkeep and not at once, so that a deep pipeline of
+/// small replies touches neither the budgets nor the allocator.
+const LINGERING_BYTES: usize = 16 << 10;
 /// How many long requests one connection may be sending at once.
 const MAX_TRANSFERS: usize = 64;
 /// A half-received request is dropped after this much silence.
@@ -79,15 +83,23 @@ impl Connection {
 
     /// Drops abandoned transfers and spare capacity.
     pub fn tidy(&self, now_ns: u64) {
-        let State { transfers, window, .. } = &mut *self.state.lock();
+        let state = &mut *self.state.lock();
+        let State { transfers, window, .. } = state;
         transfers.retain(|transfer| {
             now_ns < transfer.heard_at_ns + TRANSFER_TIMEOUT_NS
                 && !window.settled(transfer.header.id)
         });
-        if now_ns > self.heard_at_ns.load(Relaxed) + TRANSFER_TIMEOUT_NS {
-            window.shrink();
+        transfers.shrink_to_fit();
+        let silent = now_ns > self.heard_at_ns.load(Relaxed) + TRANSFER_TIMEOUT_NS;
+        if silent || state.kept_charge.bytes() > 0 {
+            state.release_kept();
         }
     }
+}
+
+#[inline]
+fn charge_for(kept_bytes: usize) -> usize {
+    kept_bytes.saturating_sub(FREE_KEPT_BYTES).next_multiple_of(FREE_KEPT_BYTES)
 }
 
 impl State {
@@ -95,20 +107,20 @@ impl State {
     #[inline]
     pub fn advance(&mut self, header: &Header) {
         self.window.advance(header);
-        if self.kept_charge.bytes() > 0 {
+        if self.kept_charge.bytes() > LINGERING_BYTES {
             self.release_kept();
         }
     }
 
     fn release_kept(&mut self) {
-        self.kept_charge.shrink_to(self.window.kept_bytes().saturating_sub(FREE_KEPT_BYTES));
+        self.kept_charge.shrink_to(charge_for(self.window.kept_bytes()));
         self.window.shrink();
     }
 
     /// Makes room to keep a reply of `length` bytes.
     #[inline]
     pub fn reserve(&mut self, length: usize) -> Result<(), Error> {
-        let charged = (self.window.kept_bytes() + length).saturating_sub(FREE_KEPT_BYTES);
+        let charged = charge_for(self.window.kept_bytes() + length);
         self.kept_charge.grow_to(charged, Quota::IfRoom)?;
         let no_room = Error::new(ErrorCode::Overloaded, "there is no memory to keep the reply");
         if self.window.reserve(length) { Ok(()) } else { Err(no_room) }
@@ -120,6 +132,10 @@ impl State {
         let Self { parked, window, .. } = self;
         let ready = |job: &Job| job.origin.header().is_some_and(|header| window.has_turn(header));
         let position = parked.iter().position(ready)?;
+        // Only the jobs are charged, and not the room for them.
+        if parked.capacity() > 4 * parked.len() + 4 {
+            parked.shrink_to(2 * parked.len());
+        }
         Some(parked.remove(position))
     }
 

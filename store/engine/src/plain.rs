@@ -21,6 +21,9 @@ pub(crate) const STAGE: usize = 32;
 /// How often a multiget is read again before the client is told to come back.
 const MULTIGET_TRIES: usize = 8;
 
+/// The most that [`Scratch`] keeps between operations: enough for the largest get.
+const MAX_SCRATCH_BYTES: usize = skelf_wire::MAX_VALUE_BYTES + 4 * PAGE_BYTES;
+
 /// Buffers that a worker reuses.
 #[derive(Default)]
 pub(crate) struct Scratch {
@@ -84,7 +87,11 @@ impl Operation<'_> {
             Request::Fetch(name) => self.fetch(name),
             Request::Call(call) => Err(self.tenant.unknown_function(call.name)),
         };
-        self.scratch.transaction.clear();
+        let Scratch { transaction, reply, items } = &mut *self.scratch;
+        transaction.clear();
+        if reply.capacity() + items.capacity() > MAX_SCRATCH_BYTES {
+            (*reply, *items) = Default::default();
+        }
         if let Err(error) = result {
             self.replies.fail(self.out, self.caller, self.tenant, &error);
         }
@@ -101,7 +108,9 @@ impl Operation<'_> {
         check_key(key)?;
         let (heap, pin) = (self.tenant.heap(), self.tenant.heap().pin(self.worker));
         let record = heap.get(&pin, heap.hash(table, key), table, key, self.now_ms);
-        record.map(on_wire).encode(&mut self.scratch.reply);
+        let record = record.map(on_wire);
+        self.scratch.reply.reserve_exact(record.encoded_len());
+        record.encode(&mut self.scratch.reply);
         self.answer(1)
     }
 

@@ -13,6 +13,8 @@ use crate::{Error, Peer, Tenant};
 
 /// The most requests that one steal takes.
 const MAX_STEAL: usize = 16;
+/// How many jobs the emptied queues that a worker keeps may have room for, together.
+const MAX_SPARE_JOBS: usize = 4096;
 
 /// Where the result of a call from another door is left.
 pub(crate) type Mailbox = SpinMutex<Option<Result<Vec<u8>, Error>>>;
@@ -122,15 +124,19 @@ struct Queues {
     /// No queue here is empty.
     by_tenant: HashMap<u64, VecDeque<Job>>,
     spare: Vec<VecDeque<Job>>,
+    spare_jobs: usize,
 }
 
 impl Queues {
     fn pop(&mut self, tenant: u64) -> Option<Job> {
         let queue = self.by_tenant.get_mut(&tenant)?;
         let job = queue.pop_front();
-        if queue.is_empty() {
-            let emptied = self.by_tenant.remove(&tenant);
-            self.spare.extend(emptied.filter(|_| self.spare.len() < 64));
+        if queue.is_empty()
+            && let Some(emptied) = self.by_tenant.remove(&tenant)
+            && self.spare_jobs + emptied.capacity() <= MAX_SPARE_JOBS
+        {
+            self.spare_jobs += emptied.capacity();
+            self.spare.push(emptied);
         }
         job
     }
@@ -143,9 +149,10 @@ impl Waiting {
     }
 
     pub fn push(&self, job: Job) {
-        let Queues { by_tenant, spare } = &mut *self.queues.lock();
+        let Queues { by_tenant, spare, spare_jobs } = &mut *self.queues.lock();
         let queue = by_tenant.entry(job.place.tenant.id());
-        queue.or_insert_with(|| spare.pop().unwrap_or_default()).push_back(job);
+        let mut reused = || spare.pop().inspect(|queue| *spare_jobs -= queue.capacity());
+        queue.or_insert_with(|| reused().unwrap_or_default()).push_back(job);
         self.count.store(self.len() + 1, Relaxed);
     }
 

@@ -158,16 +158,21 @@ impl Window {
         Some(KeptReply { status: kept.status, body, awaits_version: kept.awaits_version })
     }
 
-    /// The size of the kept replies.
+    /// The size of the kept replies, and of the entries for them.
     #[inline]
     pub fn kept_bytes(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.kept.len() * size_of::<Kept>()
     }
 
-    /// Returns memory beyond twice what the kept replies need.
+    /// Returns spare memory once it is twice what the kept replies need.
     pub fn shrink(&mut self) {
-        self.bytes.shrink_to(2 * self.bytes.len());
-        self.kept.shrink_to(2 * self.kept.len());
+        fn shrink<T>(queue: &mut VecDeque<T>) {
+            if queue.capacity() > 3 * queue.len() {
+                queue.shrink_to(queue.len() * 3 / 2);
+            }
+        }
+        shrink(&mut self.bytes);
+        shrink(&mut self.kept);
     }
 }
 
@@ -201,7 +206,7 @@ mod tests {
         arrive(window, 7, 1, 0);
         assert_eq!(arrive(window, 5, 0, 0).1, Admission::Stale);
         assert_eq!(window.reply(6).unwrap().body, b"six");
-        assert_eq!(window.kept_bytes(), 3);
+        assert_eq!(window.kept_bytes(), 3 + size_of::<Kept>());
     }
 
     #[test]

@@ -7,6 +7,9 @@ use crate::draft::Draft;
 use crate::journal::{Change, Changes};
 use crate::record::Record;
 
+/// The most room that a cleared transaction keeps.
+const MAX_SPARE_BYTES: usize = 64 << 10;
+
 /// A key whose bytes lie in a buffer beside it.
 pub(crate) struct Key {
     pub hash: u64,
@@ -35,8 +38,8 @@ impl Write {
     }
 }
 
-/// What a transaction has read and means to write. Reuse one, and it allocates nothing once warm.
-/// The caller bounds its size.
+/// What a transaction has read and means to write. Reuse one, and it allocates nothing once warm,
+/// up to about a thousand entries. The caller bounds its size.
 #[derive(Default)]
 pub struct Transaction {
     pub(crate) reads: Vec<(Key, u64)>,
@@ -92,6 +95,10 @@ impl Transaction {
         self.reads.clear();
         self.writes.clear();
         self.keys.clear();
+        let entries = self.reads.capacity().max(self.writes.capacity());
+        if entries * size_of::<(Key, u64)>() + self.keys.capacity() > MAX_SPARE_BYTES {
+            *self = Self::default();
+        }
     }
 
     #[inline]

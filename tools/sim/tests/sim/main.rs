@@ -2,6 +2,7 @@
 
 mod containment;
 mod delivery;
+mod memory;
 mod placement;
 mod serializability;
 
