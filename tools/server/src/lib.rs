@@ -8,6 +8,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod clock;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod file;

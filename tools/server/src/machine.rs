@@ -3,14 +3,15 @@
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 use std::{fmt, io};
 
 use skelf_host::Machine;
 use skelf_local_server::Heaps;
 use skelf_packet::stream::Tcp;
 use skelf_sockets::{Doorbell, SocketTcp, wait_readable};
+
+use crate::clock::Clock;
 
 /// For each worker, since any one of them may accept them all.
 const MEMCACHED_CONNECTIONS: usize = 1 << 16;
@@ -20,8 +21,7 @@ pub(crate) struct Process {
     pub memcached: SocketTcp,
     pub local_heaps: Arc<Heaps>,
     on_dpdk: bool,
-    origin: Instant,
-    latest_unix_ms: AtomicU64,
+    clock: Clock,
     doorbells: Vec<Doorbell>,
 }
 
@@ -33,8 +33,7 @@ impl Process {
             memcached,
             local_heaps: Arc::new(Heaps::new(memory_bytes as usize)),
             on_dpdk,
-            origin: Instant::now(),
-            latest_unix_ms: AtomicU64::new(0),
+            clock: Clock::new(),
             doorbells,
         })
     }
@@ -56,23 +55,11 @@ impl Process {
 
 impl Machine for Process {
     fn now_ns(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
+        self.clock.now_ns()
     }
 
     fn unix_ms(&self) -> u64 {
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
-        // If the system's clock is set back, time stands still until it has caught up.
-        match self.latest_unix_ms.load(Relaxed) {
-            latest_ms if latest_ms >= now_ms => latest_ms,
-            _ => self.latest_unix_ms.fetch_max(now_ms, Relaxed).max(now_ms),
-        }
-    }
-
-    fn local_region(&self, tenant: u64) -> Option<skelf_table::Region> {
-        let region = self.local_heaps.region(tenant);
-        region
-            .inspect_err(|error| self.say(format_args!("cannot make a memory file: {error}")))
-            .ok()
+        self.clock.unix_ms()
     }
 
     fn wake(&self, core: usize) {

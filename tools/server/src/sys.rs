@@ -75,3 +75,10 @@ pub(crate) fn allow_many_connections() {
         }
     }
 }
+
+/// The CPU's time-stamp counter.
+#[inline]
+pub(crate) fn cycles() -> u64 {
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
