@@ -2,7 +2,7 @@
 
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 
-TASKS := build demo lint test linux-test qemu-test dpdk-test package-test image-test bench bench-full image dist
+TASKS := build libskelf fuzz demo lint test linux-test qemu-test dpdk-test package-test image-test bench bench-full image dist
 
 .PHONY: $(TASKS)
 $(TASKS):

@@ -3,6 +3,7 @@
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod isolation;
+mod local;
 mod peers;
 mod scaling;
 
@@ -28,4 +29,5 @@ pub const GROUPS: &[Group] = &[
     scaling::TENANTS,
     scaling::RECORDS,
     isolation::GROUP,
+    local::GROUP,
 ];

@@ -158,7 +158,6 @@ impl Remote {
             key_id: key.id,
             secret: secret.0,
             builder: None,
-            builder_key: None,
         })
     }
 

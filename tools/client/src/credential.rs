@@ -42,8 +42,6 @@ pub struct Credential {
     pub secret: [u8; 32],
     /// `HOST:PORT` of the operator's builder service, if there is one.
     pub builder: Option<String>,
-    /// That service's fingerprint.
-    pub builder_key: Option<[u8; 32]>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +61,6 @@ struct File {
     key_id: u32,
     secret: Digest,
     builder: Option<String>,
-    builder_key: Option<Fingerprint>,
 }
 
 impl Credential {
@@ -100,7 +97,6 @@ impl Credential {
             key_id: self.key_id,
             secret: Digest(self.secret),
             builder: self.builder.clone(),
-            builder_key: self.builder_key.map(Fingerprint),
         };
         toml::to_string(&file).expect("TOML holds any string and any u32")
     }
@@ -140,7 +136,6 @@ impl FromStr for Credential {
             key_id: file.key_id,
             secret: file.secret.0,
             builder: file.builder,
-            builder_key: file.builder_key.map(|fingerprint| fingerprint.0),
         })
     }
 }
@@ -186,7 +181,6 @@ mod tests {
             key_id: 3,
             secret: [0xab; 32],
             builder: Some("builder:7399".into()),
-            builder_key: None,
         }
     }
 

@@ -38,7 +38,7 @@ fn client(server: &Server, tenant: &str) -> Client {
     admin.request(&Request::AddTenant { name: tenant.into(), settings: vec![] }).unwrap();
     let key = admin.request(&Request::AddKey { tenant: tenant.into(), role: Role::Data }).unwrap();
     let Response::Key { tenant_id, key, secret } = key else { panic!("{key:?}") };
-    let (server_key, builder, builder_key) = (None, None, None);
+    let (server_key, builder) = (None, None);
     let credential = Credential {
         address,
         server_key,
@@ -47,7 +47,6 @@ fn client(server: &Server, tenant: &str) -> Client {
         key_id: key.id,
         secret: secret.0,
         builder,
-        builder_key,
     };
     let config =
         skelf_client::Config { timeout: PATIENCE, connect_timeout: PATIENCE, ..Default::default() };
