@@ -90,10 +90,7 @@ valkey() {
 rust
 case $task in
 demo) qemu ;;
-fuzz)
-    has cargo-fuzz || cargo install cargo-fuzz --locked --debug --root target/tools
-    rustc +nightly -V >/dev/null 2>&1 || rustup toolchain install nightly --profile minimal
-    ;;
+fuzz) has cargo-fuzz || cargo install cargo-fuzz --locked --debug --root target/tools ;;
 image) qemu; packages packer ;;
 bench*) qemu; dpdk; valkey; packages memcached ;;
 lint | *test)
