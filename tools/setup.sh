@@ -97,6 +97,6 @@ lint | *test)
     qemu
     dpdk
     (cargo clippy -V && cargo fmt --version) >/dev/null 2>&1 || rustup component add clippy rustfmt
-    packages iproute2 shellcheck packer memcached libmemcached-tools libmemcached-dev nutcracker prometheus
+    packages clang-format iproute2 shellcheck packer memcached libmemcached-tools libmemcached-dev nutcracker prometheus
     ;;
 esac

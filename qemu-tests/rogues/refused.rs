@@ -99,6 +99,7 @@ pub const REFUSED: &[(&str, &[&str])] = &[
     ]),
     ("higher-ranked", &[
         "fn f<F: for<'a> Fn(&'a u8)>(_: F) {}",
+        "type W<'s> = [&'static &'s (); 0];\nfn f(_: impl Fn(&str) -> W<'_>) {} // <-",
         "fn f<T>() where for<'a> &'a T: Sized {}",
         "fn f(_: impl Fn(&str) -> (&'static str, [&'static &(); 0])) {}",
         "macro_rules! m { ($k:tt) => { fn f<T>() where $k<'a> &'a T: Sized {} } } // <-\nm!(for);",

@@ -20,8 +20,16 @@ use crate::servers::{Skelf, pinned};
 
 pub const GROUP: Group = Group {
     rows: &[
-        "local_get_128", "local_get_5k", "local_set_128", "local_set_5k", "local_delete", "local_increment",
-        "local_write_heavy_128", "local_write_heavy_5k", "local_read_heavy_128", "local_read_heavy_5k",
+        "local_get_128",
+        "local_get_5k",
+        "local_set_128",
+        "local_set_5k",
+        "local_delete",
+        "local_increment",
+        "local_write_heavy_128",
+        "local_write_heavy_5k",
+        "local_read_heavy_128",
+        "local_read_heavy_5k",
     ],
     full: false,
     run,
@@ -48,7 +56,10 @@ trait Cache: Send {
 impl Cache for Local {
     fn run(&mut self, op: Op, key: &[u8], value: &mut [u8]) -> Result<()> {
         match op {
-            Op::Get => ensure!(self.get_into(key, value)?.map(|item| item.len) == Some(value.len()), "a get missed"),
+            Op::Get => ensure!(
+                self.get_into(key, value)?.map(|item| item.len) == Some(value.len()),
+                "a get missed"
+            ),
             Op::Set => _ = self.set(key, value)?,
             Op::Delete => ensure!(self.delete(key)?, "a delete missed"),
             Op::Increment => _ = self.increment(key, 1, None)?,
@@ -73,7 +84,9 @@ impl Cache for Socket {
         line.extend_from_slice(verb);
         line.extend_from_slice(key);
         match op {
-            Op::Set => write!(line, " 0 0 {}\r\n", value.len()).map(|()| line.extend_from_slice(value))?,
+            Op::Set => {
+                write!(line, " 0 0 {}\r\n", value.len()).map(|()| line.extend_from_slice(value))?
+            }
             Op::Increment => line.extend_from_slice(b" 1"),
             _ => {}
         }
@@ -92,7 +105,9 @@ impl Cache for Socket {
 
 fn start_memcached(plan: &Plan, socket: &Path) -> Result<TiedChild> {
     let mut command = pinned(plan.server_core, "memcached");
-    command.args("-u root -t 1 -m 256 -o no_lru_crawler,no_lru_maintainer -s".split(' ')).arg(socket);
+    command
+        .args("-u root -t 1 -m 256 -o no_lru_crawler,no_lru_maintainer -s".split(' '))
+        .arg(socket);
     let mut process = TiedChild::spawn(command)?;
     while UnixStream::connect(socket).is_err() {
         ensure!(process.try_wait()?.is_none(), "memcached did not start");
@@ -118,8 +133,15 @@ fn fill(cache: &mut dyn Cache, keys: &[Key], bytes: usize) -> Result<()> {
 }
 
 /// The mean time of one operation, in microseconds. Deleted records are put back off the clock.
-fn latency(cache: &mut dyn Cache, op: Op, keys: &[Key], bytes: usize, duration: Duration) -> Result<f64> {
-    let (started, mut value, mut spent, mut count) = (Instant::now(), value(bytes), Duration::ZERO, 0);
+fn latency(
+    cache: &mut dyn Cache,
+    op: Op,
+    keys: &[Key],
+    bytes: usize,
+    duration: Duration,
+) -> Result<f64> {
+    let (started, mut value, mut spent, mut count) =
+        (Instant::now(), value(bytes), Duration::ZERO, 0);
     for batch in keys.chunks(BATCH).cycle().take_while(|_| started.elapsed() < duration) {
         let before = Instant::now();
         batch.iter().try_for_each(|key| cache.run(op, key, &mut value))?;
@@ -132,11 +154,22 @@ fn latency(cache: &mut dyn Cache, op: Op, keys: &[Key], bytes: usize, duration: 
 }
 
 /// Millions of operations a second from all `caches`, each on a thread of its own, with Zipfian keys.
-fn throughput(plan: &Plan, caches: &mut [Box<dyn Cache>], keys: &[Key], bytes: usize, writes: f64) -> Result<f64> {
+fn throughput(
+    plan: &Plan,
+    caches: &mut [Box<dyn Cache>],
+    keys: &[Key],
+    bytes: usize,
+    writes: f64,
+) -> Result<f64> {
     let zipf = rand_distr::Zipf::new(keys.len() as f64, 0.99)?;
     let scripts = (0..caches.len()).map(|thread| {
         let mut rng = SmallRng::seed_from_u64(thread as u64);
-        let draw = |_| (if rng.random_bool(writes) { Op::Set } else { Op::Get }, &keys[rng.sample(zipf) as usize - 1]);
+        let draw = |_| {
+            (
+                if rng.random_bool(writes) { Op::Set } else { Op::Get },
+                &keys[rng.sample(zipf) as usize - 1],
+            )
+        };
         (0..400 * BATCH).map(draw).collect::<Vec<_>>()
     });
     let (scripts, started) = (scripts.collect::<Vec<_>>(), Instant::now());
@@ -146,7 +179,9 @@ fn throughput(plan: &Plan, caches: &mut [Box<dyn Cache>], keys: &[Key], bytes: u
             let _ = pin(plan.client_core + thread);
         }
         let (mut value, mut count) = (value(bytes), 0);
-        for batch in scripts[thread].chunks(BATCH).cycle().take_while(|_| started.elapsed() < plan.round()) {
+        for batch in
+            scripts[thread].chunks(BATCH).cycle().take_while(|_| started.elapsed() < plan.round())
+        {
             batch.iter().try_for_each(|(op, key)| cache.run(*op, *key, &mut value))?;
             count += batch.len();
         }
@@ -154,8 +189,12 @@ fn throughput(plan: &Plan, caches: &mut [Box<dyn Cache>], keys: &[Key], bytes: u
     };
     let count = std::thread::scope(|scope| {
         let spawn = |(thread, cache): (usize, _)| scope.spawn(move || work(thread, cache));
-        let threads: Vec<_> = caches.iter_mut().map(|cache| &mut **cache).enumerate().map(spawn).collect();
-        threads.into_iter().map(|thread| thread.join().ok().context("a client panicked")?).sum::<Result<usize>>()
+        let threads: Vec<_> =
+            caches.iter_mut().map(|cache| &mut **cache).enumerate().map(spawn).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().ok().context("a client panicked")?)
+            .sum::<Result<usize>>()
     })?;
     Ok(count as f64 / started.elapsed().as_secs_f64() / 1e6)
 }
@@ -183,24 +222,47 @@ fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     let keys: Vec<_> = (0..KEYS).map(key).collect();
     let fenced = if skelf_local::has_protection_keys() { "with" } else { "no" };
 
-    let latencies = [(Op::Get, 128), (Op::Get, 5000), (Op::Set, 128), (Op::Set, 5000), (Op::Delete, 128), (Op::Increment, 10)];
-    for (name, (op, bytes)) in GROUP.rows.iter().zip(latencies).filter(|(name, _)| plan.wants(name)) {
+    let latencies = [
+        (Op::Get, 128),
+        (Op::Get, 5000),
+        (Op::Set, 128),
+        (Op::Set, 5000),
+        (Op::Delete, 128),
+        (Op::Increment, 10),
+    ];
+    for (name, (op, bytes)) in GROUP.rows.iter().zip(latencies).filter(|(name, _)| plan.wants(name))
+    {
         sides.iter_mut().try_for_each(|side| fill(&mut *side[0], &keys, bytes))?;
-        let [ours, theirs] = interleave(plan, |side| latency(&mut *sides[side][0], op, &keys, bytes, plan.round() / 2))?;
+        let [ours, theirs] = interleave(plan, |side| {
+            latency(&mut *sides[side][0], op, &keys, bytes, plan.round() / 2)
+        })?;
         let (mine, peer) = (median(ours.iter().copied()), median(theirs.iter().copied()));
-        let note = format!("libskelf {mine:.3} µs ({fenced} protection keys); memcached on a Unix socket {peer:.1} µs");
+        let note = format!(
+            "libskelf {mine:.3} µs ({fenced} protection keys); memcached on a Unix socket {peer:.1} µs"
+        );
         let target = Target::AtLeast(if op == Op::Get { 50.0 } else { 20.0 });
-        report.add(Row::new(name, target, theirs.iter().zip(&ours).map(|(theirs, ours)| theirs / ours), note));
+        report.add(Row::new(
+            name,
+            target,
+            theirs.iter().zip(&ours).map(|(theirs, ours)| theirs / ours),
+            note,
+        ));
     }
 
     let mixes = [(0.5, 128), (0.5, 5000), (0.05, 128), (0.05, 5000)];
-    for (name, (writes, bytes)) in GROUP.rows[latencies.len()..].iter().zip(mixes).filter(|(name, _)| plan.wants(name)) {
+    for (name, (writes, bytes)) in
+        GROUP.rows[latencies.len()..].iter().zip(mixes).filter(|(name, _)| plan.wants(name))
+    {
         sides.iter_mut().try_for_each(|side| fill(&mut *side[0], &keys, bytes))?;
         let title = format!("Local clients, {bytes}-byte values, {:.0}% writes", writes * 100.0);
         let mut figure = Figure::new(name, &title, "client threads", "M operations/s");
         for threads in THREADS {
             for (series, side) in ["libskelf", "memcached"].into_iter().zip(&mut sides) {
-                figure.point(series, threads as f64, throughput(plan, &mut side[..threads], &keys, bytes, writes)?);
+                figure.point(
+                    series,
+                    threads as f64,
+                    throughput(plan, &mut side[..threads], &keys, bytes, writes)?,
+                );
             }
         }
         report.add_figure(figure);

@@ -35,9 +35,9 @@ int skelf_find(struct skelf_port *port) {
     struct rte_eth_dev_info info;
     port->id = rte_eth_find_next_owned_by(0, RTE_ETH_DEV_NO_OWNER);
     int error = port->id < RTE_MAX_ETHPORTS ? rte_eth_dev_info_get(port->id, &info) : -ENODEV;
-    if (error)
-        return error;
-    bool hashes = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP) && info.hash_key_size <= MAX_KEY_LEN;
+    if (error) return error;
+    bool hashes = (info.flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP) &&
+                  info.hash_key_size <= MAX_KEY_LEN;
     port->max_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues);
     port->table_len = hashes && info.reta_size <= MAX_TABLE_LEN ? info.reta_size : 0;
     port->offloads_checksum = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
@@ -51,8 +51,7 @@ int skelf_start(const struct skelf_port *port, uint16_t queues, struct rte_mempo
     struct rte_eth_conf conf = {0};
     uint16_t rx_len = RING_LEN, tx_len = RING_LEN;
     int error = rte_eth_dev_info_get(port->id, &info), socket = rte_eth_dev_socket_id(port->id);
-    if (error)
-        return error;
+    if (error) return error;
     conf.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_CHECKSUM;
     conf.txmode.offloads = info.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
     if (queues > 1 && port->table_len) {
@@ -65,9 +64,9 @@ int skelf_start(const struct skelf_port *port, uint16_t queues, struct rte_mempo
     for (uint16_t queue = 0; queue < queues; queue++) {
         char name[RTE_MEMPOOL_NAMESIZE];
         snprintf(name, sizeof name, "skelf%u", queue);
-        pools[queue] = rte_pktmbuf_pool_create(name, POOL_LEN, POOL_CACHE, 0, RTE_MBUF_DEFAULT_BUF_SIZE, socket);
-        if (!pools[queue])
-            return -rte_errno;
+        pools[queue] = rte_pktmbuf_pool_create(name, POOL_LEN, POOL_CACHE, 0,
+                                               RTE_MBUF_DEFAULT_BUF_SIZE, socket);
+        if (!pools[queue]) return -rte_errno;
         if ((error = rte_eth_rx_queue_setup(port->id, queue, rx_len, socket, NULL, pools[queue])) ||
             (error = rte_eth_tx_queue_setup(port->id, queue, tx_len, socket, NULL)))
             return error;
@@ -77,7 +76,8 @@ int skelf_start(const struct skelf_port *port, uint16_t queues, struct rte_mempo
 
 int skelf_steer_port(uint16_t id, uint16_t udp_port, uint16_t queue) {
     struct rte_flow_attr attr = {.ingress = 1};
-    struct rte_flow_item_udp spec = {.hdr.dst_port = rte_cpu_to_be_16(udp_port)}, mask = {.hdr.dst_port = 0xffff};
+    struct rte_flow_item_udp spec = {.hdr.dst_port = rte_cpu_to_be_16(udp_port)},
+                             mask = {.hdr.dst_port = 0xffff};
     struct rte_flow_item pattern[] = {
         {.type = RTE_FLOW_ITEM_TYPE_ETH},
         {.type = RTE_FLOW_ITEM_TYPE_IPV4},
@@ -99,15 +99,16 @@ int skelf_steer_hash(const struct skelf_port *port, const uint8_t *key, const ui
     struct rte_eth_rss_reta_entry64 groups[MAX_TABLE_LEN / RTE_ETH_RETA_GROUP_SIZE] = {0};
     uint8_t padded[MAX_KEY_LEN] = {0};
     int error = rte_eth_dev_info_get(port->id, &info);
-    if (error)
-        return error;
+    if (error) return error;
     memcpy(padded, key, 40);
     for (int entry = 0; entry < port->table_len; entry++) {
         groups[entry / RTE_ETH_RETA_GROUP_SIZE].mask |= 1ull << entry % RTE_ETH_RETA_GROUP_SIZE;
-        groups[entry / RTE_ETH_RETA_GROUP_SIZE].reta[entry % RTE_ETH_RETA_GROUP_SIZE] = table[entry];
+        groups[entry / RTE_ETH_RETA_GROUP_SIZE].reta[entry % RTE_ETH_RETA_GROUP_SIZE] =
+            table[entry];
     }
-    struct rte_eth_rss_conf conf = {
-        .rss_key = padded, .rss_key_len = info.hash_key_size, .rss_hf = RTE_ETH_RSS_NONFRAG_IPV4_UDP};
+    struct rte_eth_rss_conf conf = {.rss_key = padded,
+                                    .rss_key_len = info.hash_key_size,
+                                    .rss_hf = RTE_ETH_RSS_NONFRAG_IPV4_UDP};
     error = rte_eth_dev_rss_hash_update(port->id, &conf);
     return error ? error : rte_eth_dev_rss_reta_update(port->id, groups, port->table_len);
 }
@@ -127,25 +128,26 @@ static inline void join(void) {
 }
 
 /* Frees the first `spent` of `mbufs`, and receives up to `max` in their place. */
-uint16_t skelf_receive(uint16_t id, uint16_t queue, struct rte_mbuf **mbufs, struct skelf_buffer *buffers,
-                       uint16_t spent, uint16_t max) {
+uint16_t skelf_receive(uint16_t id, uint16_t queue, struct rte_mbuf **mbufs,
+                       struct skelf_buffer *buffers, uint16_t spent, uint16_t max) {
     join();
-    if (spent)
-        rte_pktmbuf_free_bulk(mbufs, spent);
+    if (spent) rte_pktmbuf_free_bulk(mbufs, spent);
     uint16_t count = rte_eth_rx_burst(id, queue, mbufs, max);
     for (uint16_t i = 0; i < count; i++) {
         struct rte_mbuf *mbuf = mbufs[i];
         uint64_t verdict = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;
         buffers[i].data = rte_pktmbuf_mtod(mbuf, uint8_t *);
         buffers[i].len = mbuf->nb_segs == 1 ? mbuf->data_len : 0;
-        buffers[i].checksum = verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD || verdict == RTE_MBUF_F_RX_L4_CKSUM_NONE;
+        buffers[i].checksum =
+            verdict == RTE_MBUF_F_RX_L4_CKSUM_GOOD || verdict == RTE_MBUF_F_RX_L4_CKSUM_NONE;
         rte_prefetch0(buffers[i].data);
     }
     return count;
 }
 
 /* Allocates all `count` or none. Each has room for a whole frame. */
-int skelf_allocate(struct rte_mempool *pool, struct rte_mbuf **mbufs, struct skelf_buffer *buffers, uint16_t count) {
+int skelf_allocate(struct rte_mempool *pool, struct rte_mbuf **mbufs, struct skelf_buffer *buffers,
+                   uint16_t count) {
     join();
     int error = rte_pktmbuf_alloc_bulk(pool, mbufs, count);
     for (uint16_t i = 0; !error && i < count; i++)
@@ -154,8 +156,8 @@ int skelf_allocate(struct rte_mempool *pool, struct rte_mbuf **mbufs, struct ske
 }
 
 /* Returns how many leading mbufs the NIC took. */
-uint16_t skelf_send(uint16_t id, uint16_t queue, struct rte_mbuf **mbufs, const struct skelf_buffer *buffers,
-                    uint16_t count) {
+uint16_t skelf_send(uint16_t id, uint16_t queue, struct rte_mbuf **mbufs,
+                    const struct skelf_buffer *buffers, uint16_t count) {
     for (uint16_t i = 0; i < count; i++) {
         struct rte_mbuf *mbuf = mbufs[i];
         mbuf->pkt_len = mbuf->data_len = buffers[i].len;

@@ -12,12 +12,12 @@
 #include <unistd.h>
 
 #define TEXT(literal) literal, sizeof literal - 1
-#define EXPECT(status, call)                                                       \
-    do {                                                                           \
-        if ((call) != (status)) {                                                  \
-            fprintf(stderr, "line %d: last error: %s\n", __LINE__, skelf_error()); \
-            exit(1);                                                               \
-        }                                                                          \
+#define EXPECT(status, call)                                                                       \
+    do {                                                                                           \
+        if ((call) != (status)) {                                                                  \
+            fprintf(stderr, "line %d: last error: %s\n", __LINE__, skelf_error());                 \
+            exit(1);                                                                               \
+        }                                                                                          \
     } while (0)
 
 static skelf *db;
@@ -53,7 +53,8 @@ static void tour(void) {
 /* Writes until it is killed. A value is one byte repeated, and that byte gives its length. The file
  * shows the test how many increments were acknowledged, and whether a call was under way. */
 static void churn(const char *name, const char *path) {
-    volatile uint64_t *shown = mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
+    volatile uint64_t *shown =
+        mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_SHARED, open(path, O_RDWR), 0);
     assert(shown != MAP_FAILED);
     srand(atoi(name));
     for (;;) {

@@ -267,7 +267,9 @@ impl Visit<'_> for Judge<'_> {
 
     fn visit_parenthesized_generic_arguments(&mut self, call: &syn::ParenthesizedGenericArguments) {
         let mentions = Mentions::of(|m| m.visit_parenthesized_generic_arguments(call));
-        let mixes = mentions.elided_lifetime && mentions.named_lifetime;
+        let named =
+            mentions.named_lifetime || self.names.through_aliases(&mentions, |m| m.static_lifetime);
+        let mixes = mentions.elided_lifetime && named;
         self.refuse_if(
             mixes,
             call,

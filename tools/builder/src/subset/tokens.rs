@@ -33,7 +33,12 @@ fn forbidden(word: &str) -> Option<Rule> {
         "from_waker" | "poll_fn" => Rule::ManualFuture,
         "TypeId" | "downcast" | "downcast_mut" | "downcast_ref" => Rule::TypeIdentity,
         // The insides of the SDK and its crates are public for their own macros, and promise nothing.
-        _ if word == "macro_util" || word.starts_with("__") && word.len() > 2 => Rule::Crate,
+        _ if word == "macro_util"
+            || word.starts_with('ẕ')
+            || word.starts_with("__") && word.len() > 2 =>
+        {
+            Rule::Crate
+        }
         _ => return None,
     })
 }

@@ -1,8 +1,8 @@
 /* libskelf: Skelf as function calls, for programs on the machine where `skelf serve` runs.
  *
  * A handle belongs to one thread at a time. It connects again by itself after a server restart or a
- * fork. Keys have 1 to 250 bytes, and values up to 1 MiB. An expiry is 0 for never, seconds from now
- * up to 30 days, and a Unix time beyond that. Any pointer marked "optional" may be NULL.
+ * fork. Keys have 1 to 250 bytes, and values up to 1 MiB. An expiry is 0 for never, seconds from
+ * now up to 30 days, and a Unix time beyond that. Any pointer marked "optional" may be NULL.
  */
 #ifndef SKELF_H
 #define SKELF_H
@@ -46,25 +46,30 @@ typedef struct {
     uint32_t flags;
 } skelf_item;
 
-/* Connects with the credential in the file at `path`, or in the file $SKELF_CREDENTIAL if it is NULL. */
+/* Connects with the credential in the file at `path`, or in the file $SKELF_CREDENTIAL if it is
+ * NULL. */
 skelf_status skelf_open(const char *path, skelf **handle);
 void skelf_close(skelf *handle);
 
 /* Why this thread's last failed call failed. It lasts until the next failure in this thread. */
 const char *skelf_error(void);
 
-/* NULL if protection keys close the shared memory outside calls; otherwise, what is lost without them. */
+/* NULL if protection keys close the shared memory outside calls; otherwise, what is lost without
+ * them. */
 const char *skelf_protection_warning(void);
 
 /* Copies the value to `value`. If it does not fit, `item` (optional) still says how long it is. */
-skelf_status skelf_get(skelf *handle, const void *key, size_t key_length, void *value, size_t capacity,
-                       skelf_item *item);
+skelf_status skelf_get(skelf *handle, const void *key, size_t key_length, void *value,
+                       size_t capacity, skelf_item *item);
 
-skelf_status skelf_set(skelf *handle, const void *key, size_t key_length, const void *value, size_t length);
+skelf_status skelf_set(skelf *handle, const void *key, size_t key_length, const void *value,
+                       size_t length);
 
-/* `version` (optional) receives the new version. With SKELF_IF_VERSION it first gives the expected one. */
-skelf_status skelf_store(skelf *handle, skelf_mode mode, const void *key, size_t key_length, const void *value,
-                         size_t length, uint32_t flags, uint32_t expiry, uint64_t *version);
+/* `version` (optional) receives the new version. With SKELF_IF_VERSION it first gives the expected
+ * one. */
+skelf_status skelf_store(skelf *handle, skelf_mode mode, const void *key, size_t key_length,
+                         const void *value, size_t length, uint32_t flags, uint32_t expiry,
+                         uint64_t *version);
 
 skelf_status skelf_delete(skelf *handle, const void *key, size_t key_length);
 skelf_status skelf_touch(skelf *handle, const void *key, size_t key_length, uint32_t expiry);
