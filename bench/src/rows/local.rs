@@ -161,7 +161,7 @@ fn throughput(
     bytes: usize,
     writes: f64,
 ) -> Result<f64> {
-    let zipf = rand_distr::Zipf::new(keys.len() as f64, 0.99)?;
+    let zipf = rand_distr::Zipf::new(keys.len() as f64, 0.99).map_err(anyhow::Error::msg)?;
     let scripts = (0..caches.len()).map(|thread| {
         let mut rng = SmallRng::seed_from_u64(thread as u64);
         let draw = |_| {
