@@ -188,9 +188,10 @@ fn throughput(
         anyhow::Ok(count)
     };
     let count = std::thread::scope(|scope| {
-        let spawn = |(thread, cache): (usize, _)| scope.spawn(move || work(thread, cache));
-        let threads: Vec<_> =
-            caches.iter_mut().map(|cache| &mut **cache).enumerate().map(spawn).collect();
+        let mut threads = Vec::new();
+        for (thread, cache) in caches.iter_mut().enumerate() {
+            threads.push(scope.spawn(move || work(thread, &mut **cache)));
+        }
         threads
             .into_iter()
             .map(|thread| thread.join().ok().context("a client panicked")?)
