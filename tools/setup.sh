@@ -92,7 +92,7 @@ case $task in
 demo) qemu ;;
 fuzz) has cargo-fuzz || cargo install cargo-fuzz --locked --debug --root target/tools ;;
 image) qemu; packages packer ;;
-bench*) qemu; dpdk; valkey; packages memcached ;;
+bench*) qemu; dpdk; valkey; packages memcached; tools/guest.sh ;;
 lint | *test)
     qemu
     dpdk

@@ -1,5 +1,6 @@
 //! The rows, in groups that share their servers and data.
 
+mod appliance;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod isolation;
@@ -25,6 +26,7 @@ pub const GROUPS: &[Group] = &[
     peers::MILLION,
     #[cfg(feature = "dpdk")]
     dpdk::GROUP,
+    appliance::GROUP,
     scaling::CORES,
     scaling::TENANTS,
     scaling::RECORDS,

@@ -29,14 +29,18 @@ impl Peer {
     }
 
     pub fn memcached(plan: &Plan) -> Result<Self> {
-        // One thread, a table that need not grow, no pause between a connection's requests, and
-        // no background threads to share the core with.
-        let power = plan.records.ilog2().max(16) + 1;
-        let flags = format!(
-            "-l 127.0.0.1 -U 0 -u root -t 1 -R 1000 -m {} -o hashpower={power},no_lru_crawler,no_lru_maintainer -p",
-            plan.records / 2048 + 64
-        );
+        let flags = Self::memcached_flags("127.0.0.1", plan.records);
         Self::start(plan, "memcached", plan.memcached, Protocol::Memcached, "memcached", &flags)
+    }
+
+    /// One thread, a table that need not grow, no pause between a connection's requests, and no
+    /// background threads to share the core with. The port goes last.
+    pub fn memcached_flags(ip: &str, records: u32) -> String {
+        let power = records.ilog2().max(16) + 1;
+        format!(
+            "-l {ip} -U 0 -u root -t 1 -R 1000 -m {} -o hashpower={power},no_lru_crawler,no_lru_maintainer -p",
+            records / 2048 + 64
+        )
     }
 
     /// `flags` end with the one that takes the port.
