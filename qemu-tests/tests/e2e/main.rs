@@ -7,6 +7,7 @@ mod extensions;
 mod installs;
 mod local;
 mod machines;
+mod memcached;
 mod moves;
 mod network;
 mod operations;

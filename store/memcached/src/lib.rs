@@ -19,6 +19,8 @@ mod parse;
 mod records;
 mod server;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod turn;
 
 pub use connection::Connection;
