@@ -1,6 +1,7 @@
 //! The rows, in groups that share their servers and data.
 
 mod appliance;
+mod cache;
 #[cfg(feature = "dpdk")]
 mod dpdk;
 mod isolation;
@@ -32,4 +33,5 @@ pub const GROUPS: &[Group] = &[
     scaling::RECORDS,
     isolation::GROUP,
     local::GROUP,
+    cache::GROUP,
 ];

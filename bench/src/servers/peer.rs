@@ -43,6 +43,12 @@ impl Peer {
         )
     }
 
+    /// memcached with its default eviction, in `memory_mib`.
+    pub fn cache(plan: &Plan, memory_mib: u64) -> Result<Self> {
+        let flags = format!("-l 127.0.0.1 -U 0 -u root -t 1 -R 1000 -m {memory_mib} -p");
+        Self::start(plan, "memcached", None, Protocol::Memcached, "memcached", &flags)
+    }
+
     /// `flags` end with the one that takes the port.
     fn start(
         plan: &Plan,
