@@ -21,7 +21,7 @@ use skelf_wire::Limits;
 /// The management port unless another is configured.
 pub const DEFAULT_PORT: u16 = 7400;
 /// The most workers that a server runs.
-pub const MAX_WORKERS: u16 = 256;
+pub const MAX_WORKERS: u16 = 64;
 const VERSION: u16 = 1;
 
 /// How the appliance, or a server on DPDK, gets its address.
