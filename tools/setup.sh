@@ -98,5 +98,7 @@ lint | *test)
     dpdk
     (cargo clippy -V && cargo fmt --version) >/dev/null 2>&1 || rustup component add clippy rustfmt
     packages clang-format iproute2 shellcheck packer memcached libmemcached-tools libmemcached-dev nutcracker prometheus
+    packages python3-pymemcache python3-binary-memcached mypy pyflakes3 golang-github-bradfitz-gomemcache-dev
+    has go || packages golang-go
     ;;
 esac

@@ -13,7 +13,8 @@ use crate::report::{Report, Row, Target};
 use crate::servers::{Peer, Skelf};
 use crate::workload::{Data, KEY_BYTES, Script, VALUE_BYTES, key};
 
-pub const GROUP: Group = Group { rows: &["cache_hit_rate", "cache_hit_rate_mixed_sizes"], full: false, run };
+pub const GROUP: Group =
+    Group { rows: &["cache_hit_rate", "cache_hit_rate_mixed_sizes"], full: false, run };
 
 const MEMORY_MIB: u64 = 32;
 const KEYS: u32 = 1_000_000;
@@ -58,7 +59,12 @@ impl Client {
             ensure!(line == b"END\r\n", "a get was answered with {}", line.escape_ascii());
             for item in missed.into_iter().chain(asked) {
                 let value = &[b'v'; MAX_VALUE_BYTES][..(self.size)(item)];
-                write!(request, "set {} 0 0 {} noreply\r\n", key(item).escape_ascii(), value.len())?;
+                write!(
+                    request,
+                    "set {} 0 0 {} noreply\r\n",
+                    key(item).escape_ascii(),
+                    value.len()
+                )?;
                 request.extend(value.iter().chain(b"\r\n"));
             }
         }
@@ -73,18 +79,32 @@ fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     for (name, size) in GROUP.rows.iter().zip(sizes).filter(|(name, _)| plan.wants(name)) {
         let (port, memcached) = (skelf_qemu::free_ports(1)?, Peer::cache(plan, MEMORY_MIB)?);
         let memory = Setting::Limit(Limit::Memory, MEMORY_MIB << 20);
-        skelf.add_tenants(1, &[memory, Setting::Evict(true), Setting::MemcachedPort(Some(port))])?;
+        skelf
+            .add_tenants(1, &[memory, Setting::Evict(true), Setting::MemcachedPort(Some(port))])?;
         let rounds = |address: SocketAddr| -> Result<Vec<f64>> {
             let stream = TcpStream::connect(address)?;
             stream.set_nodelay(true)?;
-            let mut client = Client { stream: BufReader::with_capacity(1 << 16, stream), script: script.clone(), size };
+            let mut client = Client {
+                stream: BufReader::with_capacity(1 << 16, stream),
+                script: script.clone(),
+                size,
+            };
             client.hit_rate(WARM_READS)?;
             (0..plan.rounds).map(|_| client.hit_rate(ROUND_READS)).collect()
         };
-        let (ours, theirs) = (rounds((*skelf.address.ip(), port).into())?, rounds(memcached.address)?);
-        let [ours_percent, theirs_percent] = [&ours, &theirs].map(|rates| 100.0 * median(rates.iter().copied()));
-        let note = format!("Skelf {ours_percent:.1}%; memcached {theirs_percent:.1}%. {MEMORY_MIB} MiB each");
-        report.add(Row::new(name, Target::AtLeast(1.0), ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs), note));
+        let (ours, theirs) =
+            (rounds((*skelf.address.ip(), port).into())?, rounds(memcached.address)?);
+        let [ours_percent, theirs_percent] =
+            [&ours, &theirs].map(|rates| 100.0 * median(rates.iter().copied()));
+        let note = format!(
+            "Skelf {ours_percent:.1}%; memcached {theirs_percent:.1}%. {MEMORY_MIB} MiB each"
+        );
+        report.add(Row::new(
+            name,
+            Target::AtLeast(1.0),
+            ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs),
+            note,
+        ));
     }
     Ok(())
 }

@@ -40,13 +40,18 @@ impl Session {
 }
 
 fn small(evict: bool) -> Policy {
-    Policy { limits: Limits { memory_bytes: 1 << 20, ..Limits::default() }, evict, ..Policy::default() }
+    Policy {
+        limits: Limits { memory_bytes: 1 << 20, ..Limits::default() },
+        evict,
+        ..Policy::default()
+    }
 }
 
 #[test]
 fn relative_and_absolute_expiry_hold_to_the_millisecond() {
     let mut session = Session::new();
-    session.ask("set a 0 10 1|v|set b 0 1800000020 1|v|set c 0 10 1|v|touch c 0|set d 0 2592001 1|v|");
+    session
+        .ask("set a 0 10 1|v|set b 0 1800000020 1|v|set c 0 10 1|v|touch c 0|set d 0 2592001 1|v|");
     session.wait_ms(9_999);
     assert_eq!(session.ask("mg a t|mg b t|mg c t|mg d t|"), "HD t1|HD t11|HD t-1|EN|");
     session.wait_ms(1);
@@ -69,7 +74,8 @@ fn a_delayed_flush_takes_what_was_stored_before_its_time() {
 
 #[test]
 fn counters_wrap_upwards_stop_at_zero_and_are_never_padded() {
-    let reply = Session::new().ask("ms n 3|100|decr n 99|get n|decr n 5|incr n 18446744073709551615|incr n 3|");
+    let reply = Session::new()
+        .ask("ms n 3|100|decr n 99|get n|decr n 5|incr n 18446744073709551615|incr n 3|");
     assert_eq!(reply, "HD|1|VALUE n 0 1|1|END|0|18446744073709551615|2|");
 }
 
@@ -86,7 +92,9 @@ fn a_full_tenant_refuses_and_loses_nothing_while_a_cache_evicts() {
     let (mut store, mut cache) = (Session::with(small(false)), Session::with(small(true)));
     let stored = (0..).find(|key| store.set(&format!("{key}"), 1000) != "STORED|").unwrap();
     assert_eq!(store.set("0", 50_000), "SERVER_ERROR out of memory storing object|");
-    assert!(stored > 500 && (0..stored).all(|key| store.ask(&format!("mg {key} s|")) == "HD s1000|"));
+    assert!(
+        stored > 500 && (0..stored).all(|key| store.ask(&format!("mg {key} s|")) == "HD s1000|")
+    );
 
     for key in 0..3 * stored {
         assert_eq!(cache.ask("get hot|add hot 0 0 1|v|").contains("VALUE"), key > 0);
@@ -110,14 +118,22 @@ fn a_frozen_tenant_serves_reads_and_says_why_it_refuses_writes() {
 fn a_durable_tenants_reply_waits_for_the_disk() {
     struct Log;
     impl skelf_table::Journal for Log {
-        fn append(&self, _: u64, _: u64, _: skelf_table::Changes<'_>) -> Result<(), skelf_table::Error> {
+        fn append(
+            &self,
+            _: u64,
+            _: u64,
+            _: skelf_table::Changes<'_>,
+        ) -> Result<(), skelf_table::Error> {
             Ok(())
         }
     }
     let mut session = Session::with(Policy { durable: true, ..Policy::default() });
     let heap = session.0.tenant.heap().clone();
     heap.set_journal(Some(alloc::sync::Arc::new(Log)));
-    assert_eq!((session.ask("ms a 1|v|"), session.ask(""), session.1.next), ("".into(), "".into(), Next::Waiting));
+    assert_eq!(
+        (session.ask("ms a 1|v|"), session.ask(""), session.1.next),
+        ("".into(), "".into(), Next::Waiting)
+    );
     heap.set_flushed(heap.version());
     assert_eq!(session.ask(""), "HD|");
     assert_eq!(session.ask("mg a|"), "HD|");
@@ -129,19 +145,30 @@ fn one_turn_is_bounded_however_much_a_request_asks_for() {
     session.set("a", 10_000);
     for key in ["a", "absent"] {
         let request = format!("get{}\r\n", format!(" {key}").repeat(2000));
-        let (mut connection, mut output) = (session.0.server.open(Some(session.0.tenant.clone())), Vec::new());
-        let progress = session.0.server.advance(&mut connection, None, request.as_bytes(), &mut output);
+        let (mut connection, mut output) =
+            (session.0.server.open(Some(session.0.tenant.clone())), Vec::new());
+        let progress =
+            session.0.server.advance(&mut connection, None, request.as_bytes(), &mut output);
         assert!(progress.next == Next::More && progress.consumed < request.len() / 2);
         assert!(output.len() < OUTPUT_PAUSE_BYTES + 11_000);
     }
-    assert_eq!(session.ask(&format!("get{}|", " a absent".repeat(100))).matches("VALUE").count(), 100);
-    assert_eq!((session.ask(&"x".repeat(9000)), session.1.next), ("CLIENT_ERROR line too long|".into(), Next::Close));
+    assert_eq!(
+        session.ask(&format!("get{}|", " a absent".repeat(100))).matches("VALUE").count(),
+        100
+    );
+    assert_eq!(
+        (session.ask(&"x".repeat(9000)), session.1.next),
+        ("CLIENT_ERROR line too long|".into(), Next::Close)
+    );
 }
 
 #[test]
 fn a_browsers_post_is_not_taken_for_commands() {
     let mut session = Session::new();
-    assert_eq!((session.ask("POST / HTTP/1.1||ms a 1|v|"), session.1.next), ("".into(), Next::Close));
+    assert_eq!(
+        (session.ask("POST / HTTP/1.1||ms a 1|v|"), session.1.next),
+        ("".into(), Next::Close)
+    );
     assert_eq!(session.0.tenant.heap().stats().records, 0);
 }
 
@@ -154,7 +181,10 @@ fn stats_count_only_the_tenant_that_logged_in() {
     other.add_key(AccessKey { id: 1, role: Role::Data, secret: Secret([0xab; 32]) });
     session.1 = session.0.connect(None);
     assert_eq!(session.ask("stats|flush_all|"), "CLIENT_ERROR unauthenticated|".repeat(2));
-    assert_eq!(session.ask(&format!("set x 0 0 74|two words {}|get a|", "ab".repeat(32))), "STORED|END|");
+    assert_eq!(
+        session.ask(&format!("set x 0 0 74|two words {}|get a|", "ab".repeat(32))),
+        "STORED|END|"
+    );
     let stats = session.ask("stats|");
     assert!(stats.contains("STAT curr_items 0|") && stats.contains("STAT get_hits 0|"), "{stats}");
 }
@@ -165,10 +195,21 @@ fn replies_do_not_depend_on_where_the_stream_is_cut() {
                 ms a 1 C1 I q\r\n7\r\nma a v D3 MD\r\nmd a I T5\r\nme a\r\nset a 0 0 1999999\r\n";
     let packet = |opcode: u8, extras: u8, value: u8| {
         let head = [0x80, opcode, 0, 1, extras, 0, 0, 0, 0, 0, 0, extras + 1 + value];
-        [&head[..], &vec![0; 12 + usize::from(extras)], &vec![b'1'; 1 + usize::from(value)]].concat()
+        [&head[..], &vec![0; 12 + usize::from(extras)], &vec![b'1'; 1 + usize::from(value)]]
+            .concat()
     };
-    let binary = [(1, 8, 3), (0x0d, 0, 0), (5, 20, 0), (0x0e, 0, 2), (0x23, 4, 0), (0x55, 2, 2), (0x21, 0, 5), (4, 0, 0)];
-    let samples = [text.into(), binary.map(|(opcode, extras, value)| packet(opcode, extras, value)).concat()];
+    let binary = [
+        (1, 8, 3),
+        (0x0d, 0, 0),
+        (5, 20, 0),
+        (0x0e, 0, 2),
+        (0x23, 4, 0),
+        (0x55, 2, 2),
+        (0x21, 0, 5),
+        (4, 0, 0),
+    ];
+    let samples =
+        [text.into(), binary.map(|(opcode, extras, value)| packet(opcode, extras, value)).concat()];
     let mut rng = fastrand::Rng::with_seed(1);
     for round in 0..1500 {
         let mut bytes: Vec<u8> = samples[round % 2].clone();

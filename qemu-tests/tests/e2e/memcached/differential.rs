@@ -43,7 +43,9 @@ impl Generator {
 
     fn value(&mut self) -> String {
         let len = self.pick(&[0, 1, 3, 3, 20, 100, 3000]);
-        (0..len).map(|at| if at == 0 { 'x' } else { self.pick(&['y', ' ', '\r', '\n', '\0']) }).collect()
+        (0..len)
+            .map(|at| if at == 0 { 'x' } else { self.pick(&['y', ' ', '\r', '\n', '\0']) })
+            .collect()
     }
 
     fn ttl(&mut self) -> u64 {
@@ -58,8 +60,10 @@ impl Generator {
     }
 
     fn text(&mut self) -> String {
-        let (key, counter, value, ttl) = (self.pick(&KEYS), self.pick(&COUNTERS), self.value(), self.ttl());
-        let (any, len, flags) = (self.pick(&[key, key, counter]), value.len(), self.pick(&[0, 7, u32::MAX]));
+        let (key, counter, value, ttl) =
+            (self.pick(&KEYS), self.pick(&COUNTERS), self.value(), self.ttl());
+        let (any, len, flags) =
+            (self.pick(&[key, key, counter]), value.len(), self.pick(&[0, 7, u32::MAX]));
         let (noreply, touch) = (self.pick(&["", "", " noreply"]), format!("T{ttl}"));
         let past_or_ttl = self.pick(&[ttl as i64, ttl as i64, ttl as i64, -1, 2_600_000]);
         match self.rng.u8(..20) {
@@ -68,36 +72,61 @@ impl Generator {
                 format!("{name} {key} {flags} {past_or_ttl} {len}{noreply}\r\n{value}")
             }
             4 => format!("set {counter} {flags} {ttl} 7{noreply}\r\n5000000"),
-            5..8 => format!("{} {any}  {} absent {counter}", self.pick(&["get", "gets"]), self.pick(&KEYS)),
+            5..8 => format!(
+                "{} {any}  {} absent {counter}",
+                self.pick(&["get", "gets"]),
+                self.pick(&KEYS)
+            ),
             8 => format!("{} {past_or_ttl} {any} {key}", self.pick(&["gat", "gats"])),
             9 => format!("touch {any} {past_or_ttl}{noreply}"),
             10 => format!("delete {any}{noreply}"),
             11 => format!("{} {any} {}{noreply}", self.pick(&["incr", "decr"]), self.rng.u8(..)),
-            12 => format!("mg {any} {}", self.flags(&["v", "c", "f", "k", "s", "t", "q", "u", "Oab", &touch])),
+            12 => format!(
+                "mg {any} {}",
+                self.flags(&["v", "c", "f", "k", "s", "t", "q", "u", "Oab", &touch])
+            ),
             13 => format!("mg {key} {} t v", self.flags(&["N100000", "R150000", "k"])),
             14 | 15 => {
                 let mode = self.pick(&["MS", "ME", "MR", "MA", "MP"]);
-                format!("ms {key} {len} {}\r\n{value}", self.flags(&[mode, "c", "k", "q", "F9", "O1", &touch]))
+                format!(
+                    "ms {key} {len} {}\r\n{value}",
+                    self.flags(&[mode, "c", "k", "q", "F9", "O1", &touch])
+                )
             }
             16 => format!("md {key} {}", self.flags(&["I", "k", "q", "O2", &touch])),
-            17 => format!("ma {counter} {} J5000000 {}", self.flags(&["N100000", "MD", "D9", "q"]), self.flags(&["v", "t", "c", "k"])),
+            17 => format!(
+                "ma {counter} {} J5000000 {}",
+                self.flags(&["N100000", "MD", "D9", "q"]),
+                self.flags(&["v", "t", "c", "k"])
+            ),
             18 if self.rng.u8(..8) == 0 => format!("flush_all{noreply}"),
             _ => self.pick(MISTAKES).into(),
         }
     }
 
     fn binary(&mut self) -> Vec<u8> {
-        let (key, counter, value, ttl) = (self.pick(&KEYS), self.pick(&COUNTERS), self.value(), self.ttl() as u32);
+        let (key, counter, value, ttl) =
+            (self.pick(&KEYS), self.pick(&COUNTERS), self.value(), self.ttl() as u32);
         let any = self.pick(&[key, key, counter]);
         let (opcodes, key, extras, value): (&[u8], _, _, _) = match self.rng.u8(..12) {
-            0..3 => (&[1, 2, 3, 0x11, 0x12, 0x13], key, [self.rng.u32(..), ttl].map(u32::to_be_bytes).concat(), &*value),
+            0..3 => (
+                &[1, 2, 3, 0x11, 0x12, 0x13],
+                key,
+                [self.rng.u32(..), ttl].map(u32::to_be_bytes).concat(),
+                &*value,
+            ),
             3 => (&[0x0e, 0x0f, 0x19, 0x1a], key, Vec::new(), &*value),
             4..8 => (&[0, 9, 0x0c, 0x0d], any, Vec::new(), ""),
             8 => (&[4, 0x14], any, Vec::new(), ""),
             9 => (&[0x1c, 0x1d, 0x1e, 0x23, 0x24], any, ttl.to_be_bytes().into(), ""),
             10 => {
                 let ttl = if any == counter { self.pick(&[ttl, u32::MAX]) } else { u32::MAX };
-                (&[5, 6, 0x15, 0x16], any, [0, self.rng.u32(..99), 0, 5_000_000, ttl].map(u32::to_be_bytes).concat(), "")
+                (
+                    &[5, 6, 0x15, 0x16],
+                    any,
+                    [0, self.rng.u32(..99), 0, 5_000_000, ttl].map(u32::to_be_bytes).concat(),
+                    "",
+                )
             }
             _ if self.rng.u8(..8) == 0 => (&[8, 0x18], "", Vec::new(), ""),
             _ => (&[0x55], "", Vec::new(), &*value),
@@ -117,7 +146,13 @@ struct Pair([Text; 2]);
 
 impl Pair {
     /// Sends in three pieces, and then lets `read` take the replies.
-    fn exchange<T>(&mut self, protocol: usize, request: &[u8], rng: &mut Rng, read: impl FnOnce(&mut dyn Read) -> T) -> T {
+    fn exchange<T>(
+        &mut self,
+        protocol: usize,
+        request: &[u8],
+        rng: &mut Rng,
+        read: impl FnOnce(&mut dyn Read) -> T,
+    ) -> T {
         let stream = &mut self.0[protocol].0;
         let (head, last) = request.split_at(rng.usize(..=request.len()));
         let (first, second) = head.split_at(rng.usize(..=head.len()));
@@ -141,11 +176,13 @@ impl Pair {
 
     fn text(&mut self, request: &str, rng: &mut Rng) -> Vec<String> {
         let tidy = |line: &str| {
-            let words = line.split(' ').enumerate().map(|(place, word)| match (word.get(..1), word.get(1..).map(str::parse::<u64>)) {
-                _ if place == 4 && line.starts_with("VALUE") => "CAS".into(),
-                (Some("c"), Some(Ok(1..))) => "cCAS".into(),
-                (Some("t"), Some(Ok(seconds))) => format!("t{}", (seconds + 5000) / 10_000),
-                _ => word.to_string(),
+            let words = line.split(' ').enumerate().map(|(place, word)| {
+                match (word.get(..1), word.get(1..).map(str::parse::<u64>)) {
+                    _ if place == 4 && line.starts_with("VALUE") => "CAS".into(),
+                    (Some("c"), Some(Ok(1..))) => "cCAS".into(),
+                    (Some("t"), Some(Ok(seconds))) => format!("t{}", (seconds + 5000) / 10_000),
+                    _ => word.to_string(),
+                }
             });
             words.collect::<Vec<_>>().join(" ")
         };
@@ -157,9 +194,15 @@ impl Pair {
             let (mut replies, mut head) = (Vec::new(), [0; 24]);
             while head[1] != NOOP {
                 stream.read_exact(&mut head).unwrap();
-                let mut body = vec![0; u32::from_be_bytes(head[8..12].try_into().unwrap()) as usize];
+                let mut body =
+                    vec![0; u32::from_be_bytes(head[8..12].try_into().unwrap()) as usize];
                 stream.read_exact(&mut body).unwrap();
-                replies.push(format!("{:x?} cas:{} {}", &head[..16], head[16..] != [0; 8], body.escape_ascii()));
+                replies.push(format!(
+                    "{:x?} cas:{} {}",
+                    &head[..16],
+                    head[16..] != [0; 8],
+                    body.escape_ascii()
+                ));
             }
             replies
         })
@@ -169,11 +212,18 @@ impl Pair {
     fn compare(&mut self, rng: &mut Rng) -> Vec<String> {
         let key = KEYS[rng.usize(..KEYS.len())];
         let head = self.raw_text(&format!("gets {key}"), rng);
-        let current = head.lines().next().unwrap().split(' ').nth(4).map_or(9, |cas| cas.parse().unwrap());
+        let current =
+            head.lines().next().unwrap().split(' ').nth(4).map_or(9, |cas| cas.parse().unwrap());
         let cas = [current, current, current - 1, current + 1][rng.usize(..4)];
         match rng.u8(..8) {
             0 => self.text(&format!("cas {key} 1 0 1 {cas}\r\nv"), rng),
-            1 => self.text(&format!("ms {key} 1 C{cas} c M{}\r\nv", rng.choice(['S', 'E', 'R', 'A', 'P']).unwrap()), rng),
+            1 => self.text(
+                &format!(
+                    "ms {key} 1 C{cas} c M{}\r\nv",
+                    rng.choice(['S', 'E', 'R', 'A', 'P']).unwrap()
+                ),
+                rng,
+            ),
             2 => self.text(&format!("ms {key} 1 C{cas} I\r\nv"), rng),
             3 => self.text(&format!("md {key} C{cas} {}", rng.choice(["I", "k"]).unwrap()), rng),
             4 => self.binary(&packet(4, key, &[], "", cas), rng),
@@ -196,26 +246,45 @@ fn random_command_streams_get_the_replies_that_memcached_gives() {
     let mut generator = Generator { rng: Rng::with_seed(7), later };
     let (long, huge) = ("k".repeat(251), "x".repeat(1_100_000));
     // The first of these takes cas value 1, so that every later record has room for an older one.
-    let mut fixed = vec!["set a 0 0 1\r\nv\r\ndelete a".into(), format!("set absent 0 0 {}\r\n{huge}", huge.len())];
-    fixed.extend(["get a {}", "set {} 0 0 1\r\nv", "incr {} 1", "delete {}", "mg {}", "ms {} 1\r\nv"].map(|line| line.replace("{}", &long)));
+    let mut fixed = vec![
+        "set a 0 0 1\r\nv\r\ndelete a".into(),
+        format!("set absent 0 0 {}\r\n{huge}", huge.len()),
+    ];
+    fixed.extend(
+        ["get a {}", "set {} 0 0 1\r\nv", "incr {} 1", "delete {}", "mg {}", "ms {} 1\r\nv"]
+            .map(|line| line.replace("{}", &long)),
+    );
     let rounds = if Host::current().is_appliance() { 400 } else { 1200 };
     for round in 0..rounds {
         let (count, rng) = (generator.rng.usize(1..12), generator.rng.fork());
         let (request, [expected, found]) = match (fixed.get(round), round % 4) {
-            (Some(request), _) => (request.clone(), servers.each_mut().map(|server| server.text(request, &mut rng.clone()))),
-            (_, 0) => ("a comparison".into(), servers.each_mut().map(|server| server.compare(&mut rng.clone()))),
+            (Some(request), _) => (
+                request.clone(),
+                servers.each_mut().map(|server| server.text(request, &mut rng.clone())),
+            ),
+            (_, 0) => (
+                "a comparison".into(),
+                servers.each_mut().map(|server| server.compare(&mut rng.clone())),
+            ),
             (_, 1) => {
                 let request: Vec<u8> = (0..count).flat_map(|_| generator.binary()).collect();
-                (request.escape_ascii().to_string(), servers.each_mut().map(|server| server.binary(&request, &mut rng.clone())))
+                (
+                    request.escape_ascii().to_string(),
+                    servers.each_mut().map(|server| server.binary(&request, &mut rng.clone())),
+                )
             }
             _ => {
                 let request = (0..count).map(|_| generator.text()).collect::<Vec<_>>().join("\r\n");
-                let replies = servers.each_mut().map(|server| server.text(&request, &mut rng.clone()));
+                let replies =
+                    servers.each_mut().map(|server| server.text(&request, &mut rng.clone()));
                 (request, replies)
             }
         };
         let first = expected.iter().zip(&found).position(|(a, b)| a != b).unwrap_or(0);
         let [expected, found] = [&expected[first..], &found[first..]];
-        assert!(expected == found, "round {round}, from reply line {first}\nmemcached: {expected:?}\nSkelf: {found:?}\nafter: {request:?}");
+        assert!(
+            expected == found,
+            "round {round}, from reply line {first}\nmemcached: {expected:?}\nSkelf: {found:?}\nafter: {request:?}"
+        );
     }
 }

@@ -22,9 +22,14 @@ struct Shared {
 
 static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     let port = free_ports(1 + BOUND_PORTS).unwrap();
-    let mut options = Options { workers: 2, config: Some(format!("memcached_port = {port}")), ..Options::default() };
+    let mut options = Options {
+        workers: 2,
+        config: Some(format!("memcached_port = {port}")),
+        ..Options::default()
+    };
     if options.host.is_appliance() {
-        options = (1..=BOUND_PORTS).fold(options, |options, i| options.flags(&format!("--forward {}", port + i)));
+        options = (1..=BOUND_PORTS)
+            .fold(options, |options, i| options.flags(&format!("--forward {}", port + i)));
     }
     Shared { server: Server::start(options), port }
 });
@@ -35,7 +40,8 @@ fn address(listener: u16) -> SocketAddrV4 {
 
 /// A fresh tenant on listener number `listener`, which is one test's own.
 fn bound(listener: u16) -> (Tenant<'static>, SocketAddrV4) {
-    let tenant = SHARED.server.tenant_with(&format!("--memcached-port {}", address(listener).port()));
+    let tenant =
+        SHARED.server.tenant_with(&format!("--memcached-port {}", address(listener).port()));
     (tenant, address(listener))
 }
 
@@ -104,8 +110,11 @@ fn python(script: &str) -> Command {
 #[test]
 fn memccapable_passes_all_54_checks() {
     let (_tenant, address) = bound(1);
-    let (host, port, seconds) = (address.ip().to_string(), address.port().to_string(), PATIENCE.as_secs().to_string());
-    let report = Outcome::of(Command::new("memccapable").args(["-h", &host, "-p", &port, "-t", &seconds])).ok();
+    let (host, port, seconds) =
+        (address.ip().to_string(), address.port().to_string(), PATIENCE.as_secs().to_string());
+    let report =
+        Outcome::of(Command::new("memccapable").args(["-h", &host, "-p", &port, "-t", &seconds]))
+            .ok();
     assert_eq!(report.matches("[pass]").count(), 54, "{report}");
 }
 
@@ -113,7 +122,12 @@ fn memccapable_passes_all_54_checks() {
 fn pymemcache_and_python_binary_memcached_work() {
     let (tenant, bound) = bound(2);
     let mut script = python("qemu-tests/tests/e2e/memcached/stock_clients.py");
-    script.args([bound.to_string(), address(0).to_string(), tenant.name.clone(), password(&tenant)]);
+    script.args([
+        bound.to_string(),
+        address(0).to_string(),
+        tenant.name.clone(),
+        password(&tenant),
+    ]);
     assert_eq!(Outcome::of(&mut script).ok(), "passed\n");
 }
 
@@ -123,14 +137,23 @@ fn the_python_and_go_examples_call_an_extension() {
     tenant.push_shipped("counter");
     let go = || {
         let mut go = Command::new("go");
-        go.envs([("GO111MODULE", "off"), ("GOPATH", "/usr/share/gocode"), ("CGO_ENABLED", "0"), ("GOFLAGS", "")]);
+        go.envs([
+            ("GO111MODULE", "off"),
+            ("GOPATH", "/usr/share/gocode"),
+            ("CGO_ENABLED", "0"),
+            ("GOFLAGS", ""),
+        ]);
         // Compiling the standard library takes most of the time, and less unoptimised.
-        go.env("GOCACHE", repository("target/go-cache")).args(["run", "-gcflags=all=-N -l"]).arg(repository("store/memcached/examples/call.go"));
+        go.env("GOCACHE", repository("target/go-cache"))
+            .args(["run", "-gcflags=all=-N -l"])
+            .arg(repository("store/memcached/examples/call.go"));
         go
     };
     let python = || python("store/memcached/examples/call.py");
     for (example, total) in [(&python as &dyn Fn() -> Command, "2"), (&go, "4")] {
-        let run = |function| Outcome::of(example().args([&address.to_string(), "u1", function, "{u1}:n 2"]));
+        let run = |function| {
+            Outcome::of(example().args([&address.to_string(), "u1", function, "{u1}:n 2"]))
+        };
         assert_eq!(run("counter.add").ok(), total);
         run("counter.absent").fails_with("error unknown-function");
     }
@@ -146,7 +169,11 @@ fn a_call_runs_once_for_each_id_and_shares_records_with_every_door() {
             scope.spawn(|| {
                 let mut client = Text::logged_in(&tenant);
                 for id in 0..25 {
-                    assert!(client.call(&format!("call:{{n}}:{id}"), "counter.add\nn 1").starts_with("ok\n"));
+                    assert!(
+                        client
+                            .call(&format!("call:{{n}}:{id}"), "counter.add\nn 1")
+                            .starts_with("ok\n")
+                    );
                     assert!(client.ask("incr n 1000").parse::<u32>().is_ok());
                 }
             });
@@ -162,9 +189,15 @@ fn a_call_runs_once_for_each_id_and_shares_records_with_every_door() {
     assert_eq!(client.get("n"), None, "a flush does not free an ID");
 
     let mut impatient = Text::logged_in(&tenant);
-    impatient.0.get_mut().write_all(b"set call:{n}:left 0 0 15 noreply\r\ncounter.add\nn 7\r\n").unwrap();
+    impatient
+        .0
+        .get_mut()
+        .write_all(b"set call:{n}:left 0 0 15 noreply\r\ncounter.add\nn 7\r\n")
+        .unwrap();
     drop(impatient);
-    wait_until("the abandoned call has its result", || client.get("call:{n}:left").as_deref() == Some("ok\n7"));
+    wait_until("the abandoned call has its result", || {
+        client.get("call:{n}:left").as_deref() == Some("ok\n7")
+    });
 }
 
 #[test]
@@ -175,14 +208,19 @@ fn a_login_reaches_one_tenant_and_ends_with_its_key() {
 
     let mut client = Text::connect(address(0));
     assert_eq!(client.ask("get k k"), "CLIENT_ERROR unauthenticated");
-    assert_eq!(client.set("login", &format!("{} {}", other.name, password(&tenant))), "CLIENT_ERROR authentication failure");
+    assert_eq!(
+        client.set("login", &format!("{} {}", other.name, password(&tenant))),
+        "CLIENT_ERROR authentication failure"
+    );
     let mut client = Text::logged_in(&tenant);
     assert_eq!(client.get("k"), None);
     assert_eq!(client.ask("flush_all"), "OK");
     assert_eq!(neighbour.get("k").as_deref(), Some("theirs"));
 
     // Both are idle, and are closed all the same.
-    tenant.skelf(["tenant", "key", "revoke", &tenant.name, &tenant.credential().key_id.to_string()]).ok();
+    tenant
+        .skelf(["tenant", "key", "revoke", &tenant.name, &tenant.credential().key_id.to_string()])
+        .ok();
     other.skelf(["tenant", "set", &other.name, "--memcached-port", "0"]).ok();
     for mut ended in [client, neighbour] {
         let read = ended.0.read(&mut [0]).map_err(|error| error.kind());

@@ -17,8 +17,9 @@ fn twemproxy_spreads_keys_routes_calls_and_outlives_a_server() {
         let address = SocketAddrV4::new(*server.address().ip(), port);
         (server, address)
     };
-    let [(_first, first), (mut doomed, second)] =
-        std::thread::scope(|scope| [port, port + 1].map(|port| scope.spawn(move || start(port))).map(|s| s.join().unwrap()));
+    let [(_first, first), (mut doomed, second)] = std::thread::scope(|scope| {
+        [port, port + 1].map(|port| scope.spawn(move || start(port))).map(|s| s.join().unwrap())
+    });
 
     let (files, listen) = (scratch(), SocketAddrV4::new(Ipv4Addr::LOCALHOST, port + 2));
     let config = format!(
@@ -28,7 +29,9 @@ fn twemproxy_spreads_keys_routes_calls_and_outlives_a_server() {
     );
     std::fs::write(files.path().join("proxy.yml"), config).unwrap();
     let mut command = Command::new("/usr/sbin/nutcracker");
-    command.args(["-c", "proxy.yml", "-a", "127.0.0.1", "-s", &(port + 3).to_string()]).current_dir(&files);
+    command
+        .args(["-c", "proxy.yml", "-a", "127.0.0.1", "-s", &(port + 3).to_string()])
+        .current_dir(&files);
     let _proxy = Background::start(command);
 
     let (mut proxy, mut direct) = (Text::connect(listen), [first, second].map(Text::connect));
@@ -36,7 +39,8 @@ fn twemproxy_spreads_keys_routes_calls_and_outlives_a_server() {
     for user in 0..40 {
         let key = format!("{{user{user}}}:visits");
         assert_eq!(proxy.set(&key, &user.to_string()), "STORED");
-        let reply = proxy.call(&format!("call:{{user{user}}}:1"), &format!("counter.add\n{key} 100"));
+        let reply =
+            proxy.call(&format!("call:{{user{user}}}:1"), &format!("counter.add\n{key} 100"));
         assert_eq!(reply, format!("ok\n{}", user + 100), "the call found its data");
         let found = direct.each_mut().map(|server| server.get(&key).is_some());
         assert_ne!(found[0], found[1]);
@@ -46,7 +50,9 @@ fn twemproxy_spreads_keys_routes_calls_and_outlives_a_server() {
 
     doomed.kill();
     assert!(homes[0].iter().all(|key| proxy.get(key).is_some()));
-    wait_until("the dead server is ejected", || Text::connect(listen).set(&homes[1][0], "again") == "STORED");
+    wait_until("the dead server is ejected", || {
+        Text::connect(listen).set(&homes[1][0], "again") == "STORED"
+    });
     for key in &homes[1] {
         assert_eq!(proxy.set(key, "moved"), "STORED");
         assert_eq!(direct[0].get(key).as_deref(), Some("moved"));
