@@ -38,6 +38,15 @@ fn run<S: AsRef<OsStr>>(program: &str, folder: &Path, args: impl IntoIterator<It
     Outcome::of(Command::new(program).current_dir(folder).args(args)).ok()
 }
 
+/// Removes the folders in `parent` whose names start with `prefix`.
+fn remove_entries(parent: &Path, prefix: &str) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix) {
+            fs::remove_dir_all(entry.path()).unwrap();
+        }
+    }
+}
+
 #[test]
 #[ignore = "boots the appliance"]
 fn the_unpacked_archive_boots_and_pushes() {
@@ -73,8 +82,10 @@ fn cargo_install_from_git_serves_builds_and_pushes_with_no_checkout() {
         run("git", &source, words.split(' '));
     }
 
-    // The tests' own target folder already holds most of the dependencies.
-    let (root, target) = (scratch(), Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+    // Cargo takes files in its git checkouts to be unchanging. So this build cannot share the tests'
+    // target folder, and may keep only the third-party crates from its last run.
+    let (root, target) = (scratch(), source.with_extension("target"));
+    remove_entries(&target.join("debug/.fingerprint"), "skelf");
     let mut install = Command::new(env!("CARGO"));
     install.args([
         "install",
@@ -88,14 +99,8 @@ fn cargo_install_from_git_serves_builds_and_pushes_with_no_checkout() {
 
     fs::remove_dir_all(&source).unwrap();
     let git = Path::new(&std::env::var_os("CARGO_HOME").unwrap()).join("git");
-    for copy in
-        ["checkouts", "db"].into_iter().flat_map(|kind| fs::read_dir(git.join(kind)).unwrap())
-    {
-        let copy = copy.unwrap();
-        if copy.file_name().to_string_lossy().starts_with(NAME) {
-            fs::remove_dir_all(copy.path()).unwrap();
-        }
-    }
+    remove_entries(&git.join("checkouts"), NAME);
+    remove_entries(&git.join("db"), NAME);
     let start = "serve --port 0 --workers 1 --memory 64M";
     main_job(&root.path().join("bin/skelf"), start, Some(&root.path().join("cache")));
 }
