@@ -28,7 +28,7 @@ const FIRST_WORD: Duration = Duration::from_secs(200);
 #[derive(clap::Args)]
 pub struct Run {
     /// Cores. Core 0 manages the machine, and each of the others is a worker
-    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=255))]
+    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     cpus: u16,
     #[command(flatten)]
     launch: Launch,
@@ -50,7 +50,7 @@ pub struct Run {
     /// How to attach the data disk
     #[arg(long, default_value = "virtio")]
     disk: DiskName,
-    /// The size of a new data disk, which is a sparse file [default: four times the memory]
+    /// The size of the data disk, a sparse file that only ever grows [default: four times the memory]
     #[arg(long, value_name = "SIZE", value_parser = context::bytes)]
     disk_size: Option<u64>,
     /// Put the network card behind PCI bridges
@@ -145,6 +145,9 @@ impl Run {
         if !path.exists() {
             let bytes = self.disk_size.unwrap_or(memory_bytes.saturating_mul(4));
             skelf_image::create_data_disk(&path, bytes)?;
+        } else if let Some(bytes) = self.disk_size.map(|bytes| bytes >> 20 << 20) {
+            let disk = std::fs::File::options().write(true).open(&path)?;
+            disk.set_len(bytes.max(disk.metadata()?.len()))?;
         }
         machine.disk = Some(Disk { path, bus });
         Ok(machine)
