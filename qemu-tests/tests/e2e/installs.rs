@@ -99,7 +99,8 @@ fn cargo_install_from_git_serves_builds_and_pushes_with_no_checkout() {
 
     fs::remove_dir_all(&source).unwrap();
     let cargo_home = std::env::var_os("CARGO_HOME").map(PathBuf::from);
-    let git = cargo_home.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cargo")).join("git");
+    let git =
+        cargo_home.unwrap_or_else(|| std::env::home_dir().unwrap().join(".cargo")).join("git");
     remove_entries(&git.join("checkouts"), NAME);
     remove_entries(&git.join("db"), NAME);
     let start = "serve --port 0 --workers 1 --memory 64M";

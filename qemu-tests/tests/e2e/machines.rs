@@ -171,3 +171,33 @@ fn a_configured_qcow2_serves_by_itself_to_whoever_made_it() {
     assert_eq!(skelf("get key").ok(), "value");
     assert!(skelf("tenant list").ok().contains("5.0 MiB"));
 }
+
+#[test]
+#[ignore = "needs the appliance's image"]
+fn an_image_is_never_written_over_data_or_another_file() {
+    let home = scratch();
+    let path = |name: &str| home.path().join(name);
+    let skelf = |words: &str| {
+        Outcome::of(command(home.path()).current_dir(home.path()).args(words.split(' ')))
+    };
+    let convert = |words: &str| {
+        let mut qemu_img = std::process::Command::new("qemu-img");
+        Outcome::of(qemu_img.current_dir(home.path()).arg("convert").args(words.split(' '))).ok()
+    };
+    // The data partition starts after 17 MiB.
+    const DATA: usize = 17 << 20;
+    skelf("image -o used.img").ok();
+    let used = std::fs::File::options().write(true).open(path("used.img")).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&used, b"data", DATA as u64).unwrap();
+    convert("-O qcow2 used.img used.qcow2");
+    std::fs::write(path("site.toml"), "port = 7500").unwrap();
+
+    skelf("image -o site.toml").fails_with("not a Skelf image");
+    skelf("image -o used.img").fails_with("used.img: holds a server's data");
+    skelf("image -o used.qcow2").fails_with("used.qcow2: holds a server's data");
+    skelf("image --image used.qcow2 -o clone.qcow2").fails_with("used.qcow2: has been booted");
+    skelf("image --image used.qcow2 --config site.toml -o used.qcow2").ok();
+    assert!(skelf("image --image used.qcow2 --show").ok().contains("port = 7500"));
+    convert("-O raw used.qcow2 after.img");
+    assert_eq!(&std::fs::read(path("after.img")).unwrap()[DATA..][..4], b"data");
+}

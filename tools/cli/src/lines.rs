@@ -15,6 +15,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
     if path == Path::new("-") {
         return Ok(Box::new(io::stdin()));
     }
+    ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
     Ok(Box::new(File::open(path).with_context(|| format!("cannot open {}", path.display()))?))
 }
 

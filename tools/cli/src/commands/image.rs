@@ -45,30 +45,7 @@ impl Image {
         let toml = config.to_toml();
         let Some(output) = self.output else { return Ok(print(toml)?) };
 
-        let in_place = same_file(&source, &output);
-        if output.extension().is_some_and(|extension| extension == "qcow2")
-            || in_place && raw != source
-        {
-            // Going through raw files keeps `configure`'s refusals to copy or overwrite a server's data.
-            let target = if in_place { raw.clone() } else { scratch.path().join("target") };
-            if !in_place && output.exists() {
-                convert(&output, "raw", &target)?;
-            }
-            skelf_image::configure(&raw, &target, toml.as_bytes()).with_context(|| {
-                format!("cannot make {} from {}", output.display(), source.display())
-            })?;
-            let folder = std::path::absolute(&output)?.with_file_name("");
-            let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-            convert(&target, "qcow2", draft.path())?;
-            draft.persist(&output)?;
-        } else {
-            ensure!(
-                !(output.is_file() && is_qcow2(&output)?),
-                "{} is a qcow2 image, so it was not overwritten with a raw one",
-                output.display()
-            );
-            skelf_image::configure(&raw, &output, toml.as_bytes())?;
-        }
+        write(&source, &raw, &output, &toml, &scratch.path().join("target"))?;
         let address = match config.address {
             Address::Dhcp => "an address from DHCP".into(),
             Address::Static { ip, .. } => ip.to_string(),
@@ -79,6 +56,48 @@ impl Image {
             config.port
         ))?)
     }
+}
+
+/// Writes `output` from `source`, whose raw form is `raw`. A qcow2 goes by way of the raw file `spare`.
+fn write(source: &Path, raw: &Path, output: &Path, toml: &str, spare: &Path) -> Result<()> {
+    let in_place = same_file(source, output);
+    let occupied = output.metadata().is_ok_and(|file| file.len() > 0);
+    let qcow2 =
+        output.extension().is_some_and(|end| end == "qcow2") || occupied && is_qcow2(output)?;
+    let target = if in_place {
+        raw
+    } else if qcow2 {
+        spare
+    } else {
+        output
+    };
+    if occupied && !in_place {
+        // `configure` must see the old content too, since it refuses to overwrite a server's data.
+        if qcow2 {
+            convert(output, "raw", spare)?;
+        }
+        let ours = skelf_image::read_config(target).is_ok();
+        ensure!(ours, "{} is not a Skelf image, so it was not overwritten", output.display());
+    }
+    skelf_image::configure(raw, target, toml.as_bytes()).map_err(|error| {
+        let rename = |text: String, (from, to): (&Path, &Path)| {
+            text.replace(&*from.to_string_lossy(), &to.to_string_lossy())
+        };
+        anyhow::Error::msg(
+            [(raw, source), (spare, output)].into_iter().fold(error.to_string(), rename),
+        )
+    })?;
+    if qcow2 {
+        let folder = std::path::absolute(output)?.with_file_name("");
+        let draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        if let Ok(old) = output.metadata() {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        convert(target, "qcow2", draft.path())?;
+        draft.as_file().sync_all()?;
+        draft.persist(output)?;
+    }
+    Ok(())
 }
 
 /// The image that was named, or else the one that was built or unpacked with this command.

@@ -43,9 +43,10 @@ impl Export {
         let scan = Scan { table: self.table, prefix: self.prefix.as_bytes(), cursor: 0, values: 1 };
         pipeline::scan(client, scan, |key, record| {
             progress.step();
-            Ok(records::write(&mut out, &Record::stored(key, record))?)
+            records::write(&mut out, &Record::stored(key, record))
+                .context("cannot write the export")
         })?;
-        out.flush()?;
+        out.flush().context("cannot write the export")?;
         eprintln!("exported {}", progress.summary());
         Ok(())
     }
