@@ -44,7 +44,7 @@ pub unsafe trait Platform: Sync {
     /// The arguments are those of one `map`, whose pages are not used again.
     unsafe fn unmap(&self, start: NonNull<u8>, len: usize, align: usize);
 
-    /// Whether an arena may take `bytes` more from the global allocator. A host with a fixed heap
+    /// Whether an arena or a new tenant may take `bytes` more from the global allocator. A host with a fixed heap
     /// says no early, so that extensions cannot leave the server itself without memory.
     fn can_spare(&self, _bytes: usize) -> bool {
         true

@@ -91,7 +91,7 @@ fn a_card_behind_bridges_and_an_iommu_serves_again_after_losing_its_link() {
         Server::start(Options { workers: 2, ..appliance() }.flags("--behind-bridge --iommu"));
     assert_serves(&server);
     server.qmp().set_link(false).unwrap();
-    server.process.expect("link: down");
+    server.process.expect("link down");
     server.skelf(["call", "counter.get", "n", "--timeout", "300ms"]).fails_with("did not answer");
     server.qmp().set_link(true).unwrap();
     assert_eq!(server.skelf(["call", "counter.get", "n"]).ok(), "300");

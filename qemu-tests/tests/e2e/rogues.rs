@@ -223,3 +223,58 @@ fn source_that_breaks_a_rule_is_never_installed() {
     });
     assert!(!tenant.skelf(["list"]).ok().contains("bad"));
 }
+
+#[test]
+#[ignore = "boots the appliance"]
+fn one_core_with_the_least_memory_contains_runaways_and_hoarders() {
+    let host = skelf_qemu_tests::Host::Virtio;
+    let server =
+        Server::start(ServerOptions { host, workers: 0, memory: "256M", ..Default::default() });
+    beside_a_neighbour(&server, || {
+        let (_spinner, mut client) = rogue(&server, "--call-cpu 60s --call-elapsed 100s");
+        assert_fault(&provoke(&mut client, "spin"), &RUNAWAYS[0]);
+        // The heap has 66 MiB here, and keeps a third of it from extensions.
+        let hoarder = server.tenant_with(&format!("{ROOMY} --arena 1G"));
+        let source = "pub async fn take(db: &skelf_sdk::Db) -> skelf_sdk::Result<()> {
+            core::hint::black_box(Vec::<u8>::with_capacity(usize::from(db.args()[0]) << 20));
+            Ok(())
+        }";
+        hoarder.push_source("hoard", source);
+        let take = |mib| hoarder.client().call_with("hoard.take", &[mib], at_the_server());
+        assert_fault(&take(50).unwrap_err(), &("take", ErrorCode::Overloaded, "no memory left"));
+        take(8).unwrap();
+    });
+}
+
+#[test]
+fn the_watchdogs_interrupts_leave_vector_registers_and_the_red_zone_intact() {
+    // A leaf function that keeps floats in registers and its array below the stack pointer.
+    macro_rules! with_source {
+        ($item:item) => {
+            $item
+            const SOURCE: &str = stringify!($item);
+        };
+    }
+    with_source! {
+        #[inline(never)]
+        fn churn(rounds: u64) -> f64 {
+            let (mut cells, mut sum) = ([1.0f64; 8], 0.5f64);
+            let mut round = 0;
+            while round < rounds {
+                sum = sum * 0.5 + cells[(sum.to_bits() >> 20) as usize % 8];
+                cells[round as usize % 8] += 1.0 / sum;
+                round += 1;
+            }
+            sum
+        }
+    }
+    const ROUNDS: u64 = 5_000_000;
+    let tenant = Server::shared().tenant_with(ROOMY);
+    let entry = "pub async fn run(db: &skelf_sdk::Db) -> skelf_sdk::Result<()> {
+        db.resp(&churn(core::str::from_utf8(db.args())?.parse()?).to_le_bytes())
+    }";
+    tenant.push_source("floats", &format!("{SOURCE}\n{entry}"));
+    let reply =
+        tenant.client().call_with("floats.run", ROUNDS.to_string().as_bytes(), at_the_server());
+    assert_eq!(reply.unwrap(), churn(ROUNDS).to_le_bytes());
+}

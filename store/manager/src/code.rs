@@ -24,7 +24,7 @@ pub fn size_of(code: &Code) -> usize {
 }
 
 pub struct Library {
-    platform: &'static dyn Platform,
+    pub platform: &'static dyn Platform,
     builders: Vec<[u8; 32]>,
     loaded: BTreeMap<CodeId, Weak<Code>>,
     max_bytes: usize,

@@ -19,6 +19,8 @@ use crate::code::{self, CodeSet, MAX_TENANT_CODE_BYTES};
 use crate::{ExtensionRecord, KeyRecord, Manager, TenantRecord, VersionRecord};
 
 const MAX_TENANTS: usize = 16_384;
+/// About what a tenant with a full log takes from the global allocator.
+const TENANT_BYTES: usize = 64 << 10;
 const MAX_KEYS: usize = 256;
 /// No function's counters encode to more than this.
 const FUNCTION_STATS_BYTES: usize = 400;
@@ -177,6 +179,11 @@ impl Manager {
             return Err(Error::new(
                 ErrorCode::Quota,
                 format!("the server has its limit of {MAX_TENANTS} tenants"),
+            ));
+        } else if !self.library.platform.can_spare(TENANT_BYTES) {
+            return Err(Error::new(
+                ErrorCode::Quota,
+                "the server has no memory for another tenant",
             ));
         }
         let settings = self.settle(

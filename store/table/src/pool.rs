@@ -105,6 +105,14 @@ impl Pool {
         drop(unpinned);
     }
 
+    /// Gives up at least `bytes` for good, to a host whose own heap has run out. They stay counted
+    /// as used, and are valid for as long as the pool. This does not allocate.
+    pub fn surrender(&self, bytes: usize) -> Option<*mut [u8]> {
+        let pages = bytes.div_ceil(PAGE_BYTES).max(1);
+        let first = self.take(pages.try_into().ok()?)?;
+        Some(self.memory.bytes_mut(u64::from(first) * PAGE, pages * PAGE_BYTES))
+    }
+
     pub(crate) fn adopt(&self, heap: Arc<Shared>) {
         self.orphans.lock().push(heap);
     }
@@ -124,4 +132,12 @@ impl Pool {
         self.used_bytes.subtract(u64::from(pages) * PAGE);
         self.runs.lock().give(extent.bit + (page - extent.page), pages);
     }
+}
+
+#[test]
+fn surrendered_pages_stay_used_and_are_never_lent_again() {
+    let pool = Pool::allocate(8 * PAGE_BYTES);
+    let gone = pool.surrender(4 * PAGE_BYTES + 1).unwrap();
+    assert_eq!((gone.len(), pool.used_bytes()), (5 * PAGE_BYTES, 5 * PAGE));
+    assert!(pool.take(3).is_none() && pool.surrender(3 * PAGE_BYTES).is_none());
 }

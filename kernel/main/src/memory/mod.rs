@@ -84,11 +84,12 @@ pub fn divide(workers: usize) -> Result<(Arc<Pool>, u64), String> {
         let needed = (heap + POOL_BYTES_MIN) >> 20;
         return Err(format!("{} MiB of memory is free, and over {needed} is needed", free >> 20));
     }
-    heap::set_reserve(heap / 3);
     let (tenants, rest) = (bytes >> 20, (free - bytes) >> 20);
     say!("memory: {tenants} MiB for tenants, {rest} MiB for extensions and buffers");
     // SAFETY: the pages were just mapped, for good and for nothing else.
-    Ok((Pool::new([unsafe { Region::new(start as *mut u8, bytes, ()) }]), free as u64))
+    let pool = Pool::new([unsafe { Region::new(start as *mut u8, bytes, ()) }]);
+    heap::set_reserves(heap / 3, pool.clone());
+    Ok((pool, free as u64))
 }
 
 /// A stack that is never freed.
