@@ -62,6 +62,13 @@ impl Machine for Process {
         self.clock.unix_ms()
     }
 
+    fn local_region(&self, tenant: u64) -> Option<skelf_table::Region> {
+        let region = self.local_heaps.region(tenant);
+        region
+            .inspect_err(|error| self.say(format_args!("cannot make a memory file: {error}")))
+            .ok()
+    }
+
     fn wake(&self, core: usize) {
         self.doorbells[core].ring();
     }
