@@ -14,5 +14,6 @@ mod operations;
 mod records;
 mod rogues;
 mod shipped;
+mod restarts;
 mod tenants;
 mod transfers;

@@ -4,6 +4,7 @@ mod cache;
 pub(crate) mod interleavings;
 mod model;
 mod space;
+mod threads;
 
 use std::boxed::Box;
 use std::sync::Arc;
