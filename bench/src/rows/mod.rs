@@ -7,6 +7,7 @@ mod dpdk;
 mod isolation;
 mod local;
 mod peers;
+mod saving;
 mod scaling;
 
 use anyhow::Result;
@@ -34,4 +35,6 @@ pub const GROUPS: &[Group] = &[
     isolation::GROUP,
     local::GROUP,
     cache::GROUP,
+    saving::SNAPSHOT,
+    saving::RESTORE,
 ];

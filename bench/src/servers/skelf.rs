@@ -60,22 +60,7 @@ impl Skelf {
     pub fn start(plan: &Plan, cores: impl ToString, arguments: &[String]) -> Result<Self> {
         ensure!(plan.remote.is_none(), "this row starts its own server, and cannot use --remote");
         let (folder, port) = (tempfile::tempdir()?, free_ports(10)?);
-        let mut command = myself(cores, "skelf")?;
-        command
-            .env("SKELF_HOME", folder.path())
-            .args(arguments)
-            .args(["--port", &port.to_string()]);
-        command.stdout(Stdio::piped());
-        let mut process = TiedChild::spawn(command)?;
-        let mut lines = BufReader::new(process.stdout.take().context("no output")?)
-            .lines()
-            .map_while(Result::ok);
-        ensure!(
-            lines.any(|line| line.starts_with("ready")),
-            "skelf {} did not start",
-            arguments.join(" ")
-        );
-        std::thread::spawn(|| lines.count());
+        let process = launch(cores, folder.path(), arguments, port)?;
         let admin = skelf::operator_admin(folder.path(), PATIENCE)?;
         let mut server = Self::at(admin.address(), admin, folder.path().into(), plan);
         (server.process, server._folder) = (Some(process), Some(folder));
@@ -94,6 +79,25 @@ impl Skelf {
             client_core: plan.client_core,
             _folder: None,
         }
+    }
+
+    /// Saves and stops a server that was started here.
+    pub fn shut_down(&mut self) -> Result<()> {
+        self.manage(&Request::Shutdown)?;
+        self.process.as_mut().context("no process")?.wait()?;
+        Ok(())
+    }
+
+    /// Starts it again on the same data.
+    pub fn start_again(&mut self, cores: impl ToString, arguments: &[String]) -> Result<()> {
+        self.process = Some(launch(cores, &self.home, arguments, self.address.port())?);
+        self.admin = self.new_admin()?.into();
+        Ok(())
+    }
+
+    /// A management session of its own, for another thread.
+    pub fn new_admin(&self) -> Result<Admin> {
+        skelf::operator_admin(&self.home, PATIENCE)
     }
 
     pub fn manage(&self, request: &Request) -> Result<Response> {
@@ -177,6 +181,23 @@ impl Skelf {
     pub fn resident_bytes(&self) -> Result<Option<u64>> {
         self.process.as_ref().map(resident_bytes).transpose()
     }
+}
+
+/// Returns once the server is ready.
+fn launch(cores: impl ToString, home: &Path, arguments: &[String], port: u16) -> Result<TiedChild> {
+    let mut command = myself(cores, "skelf")?;
+    command.env("SKELF_HOME", home).args(arguments).args(["--port", &port.to_string()]);
+    command.stdout(Stdio::piped());
+    let mut process = TiedChild::spawn(command)?;
+    let mut lines =
+        BufReader::new(process.stdout.take().context("no output")?).lines().map_while(Result::ok);
+    ensure!(
+        lines.any(|line| line.starts_with("ready")),
+        "skelf {} did not start",
+        arguments.join(" ")
+    );
+    std::thread::spawn(|| lines.count());
+    Ok(process)
 }
 
 impl Metered for Skelf {

@@ -91,6 +91,10 @@ impl skelf_host::Machine for Appliance {
         cores::sleep_until(deadline_ns);
     }
 
+    fn shares_core(&self) -> bool {
+        cores::count() == 1
+    }
+
     fn say(&self, line: fmt::Arguments<'_>) {
         console::line(line);
     }

@@ -15,7 +15,8 @@ const ACCOUNTS: u64 = 200;
 
 /// A server on each kind of disk that the host under test has.
 fn on_each_disk(test: impl Fn(Server)) {
-    let disks: &[_] = if Host::current().is_appliance() { &["--disk virtio", "--disk nvme"] } else { &[""] };
+    let disks: &[_] =
+        if Host::current().is_appliance() { &["--disk virtio", "--disk nvme"] } else { &[""] };
     disks.iter().for_each(|flags| test(Server::start(Options::default().flags(flags))));
 }
 
@@ -50,7 +51,14 @@ fn records_extensions_keys_and_limits_survive_a_shutdown() {
         let (mut client, large) = (tenant.client(), vec![7; 1 << 20]);
         client.call("counter.add", b"n 41").unwrap();
         client.put(u64::MAX, b"large", &large).unwrap();
-        client.put_with(0, b"lease", b"mine", Meta { flags: 9, expiry: skelf_wire::Ttl::AfterMs(86_400_000) }).unwrap();
+        client
+            .put_with(
+                0,
+                b"lease",
+                b"mine",
+                Meta { flags: 9, expiry: skelf_wire::Ttl::AfterMs(86_400_000) },
+            )
+            .unwrap();
         let lease = client.get(0, b"lease").unwrap().unwrap();
         let deleted = client.put(0, b"deleted", b"").unwrap();
         client.delete(0, b"deleted").unwrap();
@@ -83,7 +91,9 @@ fn snapshots_are_taken_on_the_interval() {
     for value in ["the first value", "the second value"] {
         server.skelf(["put", value, value]).ok();
         wait_until("the value is on the disk", || {
-            read(&file, start, 2 << 20).windows(value.len()).any(|window| window == value.as_bytes())
+            read(&file, start, 2 << 20)
+                .windows(value.len())
+                .any(|window| window == value.as_bytes())
         });
     }
     server.kill();
@@ -92,10 +102,17 @@ fn snapshots_are_taken_on_the_interval() {
 }
 
 /// Calls `operation` until `stop`, through errors.
-fn keep_calling(credential: &Credential, stop: &AtomicBool, mut operation: impl FnMut(&mut Client)) {
+fn keep_calling(
+    credential: &Credential,
+    stop: &AtomicBool,
+    mut operation: impl FnMut(&mut Client),
+) {
     let timeout = Duration::from_secs(2);
     while !stop.load(SeqCst) {
-        if let Ok(mut client) = Client::connect_with(credential, Config { timeout, connect_timeout: timeout, ..Config::default() }) {
+        if let Ok(mut client) = Client::connect_with(
+            credential,
+            Config { timeout, connect_timeout: timeout, ..Config::default() },
+        ) {
             while !stop.load(SeqCst) {
                 operation(&mut client);
             }
@@ -114,23 +131,38 @@ fn a_power_cut_during_snapshots_keeps_the_total_and_every_durable_write() {
             // Ballast makes a snapshot last, and spreads the accounts over many of its steps.
             let keys: Vec<_> = (0..3000u32).map(u32::to_le_bytes).collect();
             for keys in keys.chunks(200) {
-                client.multiput(9, &keys.iter().map(|key| (&key[..], &[1; 500][..])).collect::<Vec<_>>()).unwrap();
+                client
+                    .multiput(
+                        9,
+                        &keys.iter().map(|key| (&key[..], &[1; 500][..])).collect::<Vec<_>>(),
+                    )
+                    .unwrap();
             }
             tenant.credential().clone()
         });
         server.skelf(["snapshot"]).ok();
-        let (mut rng, acknowledged) = (fastrand::Rng::with_seed(1), std::sync::Mutex::new(Vec::new()));
+        let (mut rng, acknowledged) =
+            (fastrand::Rng::with_seed(1), std::sync::Mutex::new(Vec::new()));
 
         for life in 0..3u64 {
             let (stop, progress) = (&AtomicBool::new(false), &[(); 4].map(|()| AtomicU64::new(0)));
-            let mut admin: Admin = skelf::operator_admin(server.home(), Duration::from_secs(3)).unwrap();
+            let mut admin: Admin =
+                skelf::operator_admin(server.home(), Duration::from_secs(3)).unwrap();
             std::thread::scope(|scope| {
                 for (credential, progress) in [&bank, &ledger].into_iter().zip(progress) {
                     let mut rng = rng.fork();
                     scope.spawn(move || {
                         keep_calling(credential, stop, |client| {
-                            let transfer = format!("{} {} {}", rng.u64(..ACCOUNTS), rng.u64(..ACCOUNTS), rng.u64(1..50));
-                            progress.fetch_add(client.call("economy.transfer", transfer.as_bytes()).is_ok().into(), SeqCst);
+                            let transfer = format!(
+                                "{} {} {}",
+                                rng.u64(..ACCOUNTS),
+                                rng.u64(..ACCOUNTS),
+                                rng.u64(1..50)
+                            );
+                            progress.fetch_add(
+                                client.call("economy.transfer", transfer.as_bytes()).is_ok().into(),
+                                SeqCst,
+                            );
                         });
                     });
                 }
@@ -145,10 +177,16 @@ fn a_power_cut_during_snapshots_keeps_the_total_and_every_durable_write() {
                 });
                 scope.spawn(move || {
                     while !stop.load(SeqCst) {
-                        progress[3].fetch_add(admin.request(&Request::Snapshot).is_ok().into(), SeqCst);
+                        progress[3]
+                            .fetch_add(admin.request(&Request::Snapshot).is_ok().into(), SeqCst);
                     }
                 });
-                let has_run = || progress.iter().zip([20, 5, 5, 2]).all(|(done, wanted)| done.load(SeqCst) >= wanted);
+                let has_run = || {
+                    progress
+                        .iter()
+                        .zip([20, 5, 5, 2])
+                        .all(|(done, wanted)| done.load(SeqCst) >= wanted)
+                };
                 let waited = std::panic::catch_unwind(|| wait_until("the load has run", has_run));
                 std::thread::sleep(Duration::from_millis(rng.u64(..300)));
                 server.process.signal(libc::SIGKILL);
@@ -159,12 +197,17 @@ fn a_power_cut_during_snapshots_keeps_the_total_and_every_durable_write() {
             server.restart();
 
             for name in ["bank", "ledger"] {
-                let total = server.existing(name).skelf(["call", "economy.total", &format!("0 {ACCOUNTS}")]).ok();
+                let total = server
+                    .existing(name)
+                    .skelf(["call", "economy.total", &format!("0 {ACCOUNTS}")])
+                    .ok();
                 assert_eq!(total.trim(), (ACCOUNTS * 1000).to_string(), "{name}, life {life}");
             }
             let mut client = server.existing("ledger").client();
             for keys in acknowledged.lock().unwrap().chunks(200) {
-                let found = client.multiget(0, &keys.iter().map(String::as_bytes).collect::<Vec<_>>()).unwrap();
+                let found = client
+                    .multiget(0, &keys.iter().map(String::as_bytes).collect::<Vec<_>>())
+                    .unwrap();
                 assert!(found.iter().all(Option::is_some), "life {life} lost one of {keys:?}");
             }
         }
@@ -179,7 +222,10 @@ fn a_damaged_or_newer_disk_stops_the_boot_and_is_not_written() {
     let (file, start) = data_file(&server);
     let good = read(&file, start, 4 << 20);
     let value = good.windows(10).position(|window| window == b"be damaged").unwrap();
-    for (at, cause) in [(value, "tenant \"default\": its snapshot on the data disk is damaged"), (0, "has format 2")] {
+    for (at, cause) in [
+        (value, "tenant \"default\": its snapshot on the data disk is damaged"),
+        (0, "has format 2"),
+    ] {
         let mut bad = good.clone();
         bad[at] += 1;
         file.write_all_at(&bad, start).unwrap();
@@ -199,7 +245,8 @@ fn a_second_server_on_the_same_files_is_refused() {
     std::os::unix::fs::symlink(server.data_path(), other.path().join("data")).unwrap();
     let port = skelf_qemu::free_ports(2).unwrap().to_string();
     let mut second = skelf_qemu_tests::command(other.path());
-    Outcome::of(second.args(["serve", "--workers", "1", "--port", &port])).fails_with("another server");
+    Outcome::of(second.args(["serve", "--workers", "1", "--port", &port]))
+        .fails_with("another server");
 }
 
 /// `fixtures/README.md` says what the fixture holds.
@@ -217,7 +264,10 @@ fn a_disk_of_format_1_boots() {
     let (plain, ledger) = (server.existing("plain"), server.existing("ledger"));
     let mut client = plain.client();
     let lease = client.get(u64::MAX, b"lease").unwrap().unwrap();
-    assert_eq!((&lease.value[..], lease.flags, lease.expires_at_ms), (&b"mine"[..], 7, 99_000_000_000_000));
+    assert_eq!(
+        (&lease.value[..], lease.flags, lease.expires_at_ms),
+        (&b"mine"[..], 7, 99_000_000_000_000)
+    );
     assert_eq!(plain.stats().memory_limit_bytes, 8 << 20);
     assert_eq!(client.call("greet.hello", b"").unwrap(), b"second");
     plain.skelf(["rollback", "greet"]).ok();

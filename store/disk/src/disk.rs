@@ -185,6 +185,12 @@ impl Disk {
 
     /// Flushes waiting commits as one group, and does a bounded step of any snapshot.
     pub fn poll(&mut self, now_ms: u64) -> Polled {
+        self.step_round(now_ms);
+        self.poll_commits(now_ms)
+    }
+
+    /// As [`Disk::poll`], but leaves snapshots where they are.
+    pub fn poll_commits(&mut self, now_ms: u64) -> Polled {
         if let Err(error) = self.flush_commits(now_ms) {
             self.polled.failure = Some(error);
         }
@@ -197,9 +203,13 @@ impl Disk {
                 self.polled.failure = Some(error);
             }
         }
-        self.step_round(now_ms);
         self.polled.is_busy |= self.group.bytes.is_empty() && !self.inbox.waiting.lock().is_empty();
         take(&mut self.polled)
+    }
+
+    /// Whether [`Disk::poll`] has a snapshot to go on with.
+    pub fn is_saving(&self) -> bool {
+        self.rounds.is_busy()
     }
 
     /// How much of the device is free.

@@ -88,6 +88,10 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
+    pub fn is_busy(&self) -> bool {
+        self.running.is_some() || self.is_requested
+    }
+
     /// Leaves a tenant out of the running round.
     pub fn skip(&mut self, id: u64, volume: &mut Volume) {
         let Some(round) = &mut self.running else { return };

@@ -143,6 +143,11 @@ impl Store {
         self.changes.load(Relaxed)
     }
 
+    /// Whether every worker is asleep, or about to be.
+    pub fn is_idle(&self) -> bool {
+        self.resting.load(Relaxed).count_ones() as usize == self.config.workers
+    }
+
     /// Every tenant, by id.
     pub fn tenants(&self) -> Vec<Arc<Tenant>> {
         self.tenants.read().values().cloned().collect()

@@ -17,6 +17,9 @@ use crate::{CodeId, Host, Manager, Storage, TenantRecord};
 
 /// The first byte of a tenant's description.
 const DESCRIPTION_FORMAT: u8 = 1;
+/// On a core that it shares with a worker, a snapshot rests this many times as long as each step took.
+const REST_PER_STEP: u64 = 5;
+const MAX_REST_NS: u64 = 20_000_000;
 
 /// Settings are saved as a list of changes, so that a release can add one and still read old disks.
 fn describe(record: &TenantRecord) -> Vec<u8> {
@@ -71,12 +74,14 @@ fn explain(store: &Store, error: skelf_disk::Error) -> Error {
 impl Manager {
     /// A manager that keeps its tenants on `device`, with all that it held restored. The disk's key
     /// replaces `host.key`, unless the disk is blank. Workers call `wake` when the manager should be
-    /// polled. If anything cannot be restored, the disk is left as it was.
+    /// polled. If anything cannot be restored, the disk is left as it was. If the manager
+    /// `shares_core` with a worker, snapshots go slowly while any worker is awake.
     pub fn on_disk(
         store: Arc<Store>,
         config: &Config,
         mut host: Host,
         device: Box<dyn Device>,
+        shares_core: bool,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self, Error> {
         let failed = |error| explain(&store, error);
@@ -112,7 +117,13 @@ impl Manager {
             .map_err(failed)?;
         store.pool().open_reserve(false);
         store.tenants().iter().for_each(|tenant| store.set_policy(tenant, tenant.policy()));
-        manager.catalog.storage = Some(Box::new(DiskStorage { disk, store, snapshot: None }));
+        manager.catalog.storage = Some(Box::new(DiskStorage {
+            disk,
+            store,
+            snapshot: None,
+            shares_core,
+            resting_until_ns: None,
+        }));
         Ok(manager)
     }
 }
@@ -122,6 +133,8 @@ struct DiskStorage {
     store: Arc<Store>,
     /// How the snapshot ended, until it is asked for.
     snapshot: Option<Result<(), Error>>,
+    shares_core: bool,
+    resting_until_ns: Option<u64>,
 }
 
 impl Storage for DiskStorage {
@@ -159,8 +172,29 @@ impl Storage for DiskStorage {
         self.snapshot.take().map_or(Poll::Pending, Poll::Ready)
     }
 
+    fn resting_until_ns(&self) -> Option<u64> {
+        self.resting_until_ns
+    }
+
     fn poll(&mut self) -> Result<bool, Error> {
-        let polled = self.disk.poll(self.store.platform().unix_ms());
+        let clock = self.store.platform();
+        let began_ns = clock.now_ns();
+        self.resting_until_ns.take_if(|until_ns| *until_ns <= began_ns || self.store.is_idle());
+        let mut polled = match self.resting_until_ns {
+            Some(_) => self.disk.poll_commits(clock.unix_ms()),
+            None => self.disk.poll(clock.unix_ms()),
+        };
+        if self.shares_core
+            && self.resting_until_ns.is_none()
+            && self.disk.is_saving()
+            && !self.store.is_idle()
+        {
+            let now_ns = clock.now_ns();
+            self.resting_until_ns =
+                Some(now_ns + ((now_ns - began_ns) * REST_PER_STEP).min(MAX_REST_NS));
+            // A commit that has arrived meanwhile has rung for another poll.
+            polled.is_busy = false;
+        }
         if polled.has_flushed {
             self.store.journal_flushed();
         }

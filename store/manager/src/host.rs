@@ -56,4 +56,9 @@ pub trait Storage: Send {
     fn poll(&mut self) -> Result<bool, Error> {
         Ok(false)
     }
+
+    /// When a snapshot that is leaving the CPU to a worker wants its next poll.
+    fn resting_until_ns(&self) -> Option<u64> {
+        None
+    }
 }

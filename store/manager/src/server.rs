@@ -151,6 +151,11 @@ impl Manager {
         })
     }
 
+    /// When it wants a poll, if that may be sooner than [`IDLE_POLL_NS`].
+    pub fn due_ns(&self) -> Option<u64> {
+        self.catalog.storage.as_ref()?.resting_until_ns()
+    }
+
     /// How many datagrams on the management port were malformed, forged or replayed.
     pub fn dropped(&self) -> u64 {
         self.channel.dropped()
@@ -183,7 +188,7 @@ impl Manager {
         }
         if self.stopped.is_none() {
             self.save(now_ns, send);
-            busy |= self.saving.is_busy();
+            busy |= self.saving.is_busy() && self.due_ns().is_none();
         }
         if now_ns >= self.upkeep_due_ns {
             let more = self.catalog.store.maintain();

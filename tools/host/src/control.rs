@@ -131,6 +131,7 @@ impl<N: Net> ControlLoop<N> {
             Change::Address(Some(ip)) => machine.say(format_args!("address: {ip}")),
         });
         let tcp_ns = self.net.tcp().deadline_ns().unwrap_or(u64::MAX).min(self.http.deadline_ns());
-        if busy { 0 } else { (now_ns + MAX_SLEEP_NS).min(upkeep_ns).min(tcp_ns) }
+        let manager_ns = self.manager.due_ns().unwrap_or(u64::MAX);
+        if busy { 0 } else { (now_ns + MAX_SLEEP_NS).min(manager_ns).min(upkeep_ns).min(tcp_ns) }
     }
 }

@@ -27,6 +27,11 @@ pub trait Machine: Send + Sync {
     /// if a wake or an interrupt has come since the last sleep. `u64::MAX` means no deadline.
     fn sleep(&self, core: usize, deadline_ns: u64);
 
+    /// Whether management has to take its CPU time from a worker.
+    fn shares_core(&self) -> bool {
+        false
+    }
+
     /// Tells the operator one line.
     fn say(&self, line: fmt::Arguments<'_>);
 

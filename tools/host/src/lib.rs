@@ -112,8 +112,8 @@ impl Host {
         let manager = match disk {
             None => Manager::new(store, &config, host),
             Some(disk) => {
-                let cores = cores.clone();
-                Manager::on_disk(store, &config, host, disk, move || cores.ring(0))
+                let (shares_core, cores) = (cores.machine.shares_core(), cores.clone());
+                Manager::on_disk(store, &config, host, disk, shares_core, move || cores.ring(0))
                     .map_err(|error| error.to_string())?
             }
         };

@@ -82,6 +82,10 @@ impl Machine for Process {
         Some(Box::new(member?.ok()?))
     }
 
+    fn shares_core(&self) -> bool {
+        std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() < self.doorbells.len())
+    }
+
     fn say(&self, line: fmt::Arguments<'_>) {
         // A closed terminal must not stop the server.
         let _ = io::Write::write_fmt(&mut io::stderr(), format_args!("{line}\n"));

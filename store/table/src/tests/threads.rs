@@ -41,7 +41,8 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_warm_heap_never_calls_the_allocator_even_to_grow_or_evict() {
-    let (heap, mut transaction) = (heap_in(&Pool::allocate(2 * MIB), MIB, true), Transaction::default());
+    let (heap, mut transaction) =
+        (heap_in(&Pool::allocate(2 * MIB), MIB, true), Transaction::default());
     let mut warm = 0;
     for n in 0..10_000 {
         let (pin, key) = (heap.pin(0), key(n));
@@ -94,7 +95,8 @@ fn readers_see_whole_records_while_writers_grow_shrink_and_compact_the_heap() {
         };
         std::thread::scope(|scope| {
             scope.spawn(read);
-            let results = [0, 1].map(|seed| scope.spawn(move || write(seed))).map(|writer| writer.join());
+            let results =
+                [0, 1].map(|seed| scope.spawn(move || write(seed))).map(|writer| writer.join());
             is_done.store(true, SeqCst);
             assert!(results.iter().all(Result::is_ok));
         });
