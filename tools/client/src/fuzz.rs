@@ -73,7 +73,7 @@ pub fn replies(mut bytes: &[u8]) {
 /// Most handshakes succeed, so that the rest of the protocol is reached.
 fn answer(asked: &Header, kind: u8, status: Status, body: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
-    let connection = asked.id | 1;
+    let connection = asked.id << 20 | 1;
     let (arena_bytes, watchdog_us, call_cpu_ms) = (1, 1, 1);
     let welcome = Welcome {
         connection,
@@ -104,7 +104,7 @@ fn answer(asked: &Header, kind: u8, status: Status, body: &[u8]) -> Vec<u8> {
 mod tests {
     #[test]
     fn no_answers_panic_a_client_or_lose_an_operation() {
-        for seed in 1000..1500 {
+        for seed in 0..1500 {
             let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), Vec::new());
             for _ in 0..random.usize(..60) {
                 let status =
