@@ -8,6 +8,7 @@ mod isolation;
 mod local;
 mod peers;
 mod saving;
+mod placement;
 mod scaling;
 
 use anyhow::Result;
@@ -37,4 +38,5 @@ pub const GROUPS: &[Group] = &[
     cache::GROUP,
     saving::SNAPSHOT,
     saving::RESTORE,
+    placement::GROUP,
 ];

@@ -2,6 +2,7 @@
 
 mod appliance;
 mod build_service;
+mod clients;
 mod errors;
 mod extensions;
 mod installs;
