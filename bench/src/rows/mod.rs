@@ -7,8 +7,8 @@ mod dpdk;
 mod isolation;
 mod local;
 mod peers;
-mod saving;
 mod placement;
+mod saving;
 mod scaling;
 
 use anyhow::Result;

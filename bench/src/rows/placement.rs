@@ -65,7 +65,8 @@ impl Bench<'_> {
     /// A new client, which has made each of `items` once, in order, at the server.
     fn port(&self, items: Vec<Item>) -> Result<crate::load::Native<skelf_sockets::Socket, Items>> {
         let (count, options) = (items.len(), Options { ordered: true, ..At::Server.into() });
-        let mut port = self.skelf.port(&self.keys, Items { items, replies: vec![None; count], options })?;
+        let mut port =
+            self.skelf.port(&self.keys, Items { items, replies: vec![None; count], options })?;
         run_all(&mut port, (0..count as u32).map(|item| Op { item, ..Op::default() }))?;
         Ok(port)
     }
@@ -90,7 +91,8 @@ impl Bench<'_> {
         self.port((0..CHAINED_RECORDS).map(link).collect())?;
         let mut rows = Vec::new();
         for gets in 2..=4u32 {
-            let (name, title) = (format!("placement_{gets}_gets"), format!("{gets} dependent gets, then compute"));
+            let (name, title) =
+                (format!("placement_{gets}_gets"), format!("{gets} dependent gets, then compute"));
             let mut figure = Figure::new(&name, &title, "cycles of compute", "K calls/s").log_x();
             for cycles in CYCLES {
                 let head = [gets.to_le_bytes(), cycles.to_le_bytes()].concat();
@@ -100,18 +102,23 @@ impl Bench<'_> {
                     figure.point(side, cycles.into(), median_rate(rounds) / 1000.0);
                 }
                 let mut row = against_the_better("placement_sweep", 0.95, &sides);
-                row.note = format!("The worst point, {gets} gets and {cycles} cycles. {}", row.note);
+                row.note =
+                    format!("The worst point, {gets} gets and {cycles} cycles. {}", row.note);
                 rows.push(row);
             }
             report.add_figure(figure);
         }
-        rows.into_iter().min_by(|a, b| a.median.total_cmp(&b.median)).into_iter().for_each(|row| report.add(row));
+        rows.into_iter()
+            .min_by(|a, b| a.median.total_cmp(&b.median))
+            .into_iter()
+            .for_each(|row| report.add(row));
         Ok(())
     }
 
     fn bcrypt(&self) -> Result<Row> {
         let call = |name, setting| {
-            let call = |user| Item::Call(name, format!("user{user} {setting}password{user}").into());
+            let call =
+                |user| Item::Call(name, format!("user{user} {setting}password{user}").into());
             (0..USERS).map(call).collect()
         };
         self.port(call("bcrypt.set", "$2b$04$abcdefghijklmnopqrstuu "))?;
@@ -131,7 +138,8 @@ impl Bench<'_> {
         self.port(data)?;
         let call = |turn: u64| {
             let (id, features) = (random.random_range(1..=OBJECTS), random.random::<[f32; 25]>());
-            let with = |model: &[u8]| [features.map(f32::to_le_bytes).as_flattened(), model].concat();
+            let with =
+                |model: &[u8]| [features.map(f32::to_le_bytes).as_flattened(), model].concat();
             match (turn % 3, turn / 3 % 3) {
                 (0, 0) => Item::Call("tao.obj_get", words(&[id])),
                 (0, 1) => Item::Call("tao.assoc_count", words(&[id, 1])),
@@ -140,7 +148,11 @@ impl Bench<'_> {
                 _ => Item::Call("classify.forest", with(b"forest")),
             }
         };
-        Ok(against_the_better("placement_mix", 1.0, &self.measure((0..4096).map(call).collect(), 1)?))
+        Ok(against_the_better(
+            "placement_mix",
+            1.0,
+            &self.measure((0..4096).map(call).collect(), 1)?,
+        ))
     }
 }
 
@@ -152,7 +164,9 @@ fn words(words: &[u64]) -> Vec<u8> {
 fn decision_tree(random: &mut SmallRng) -> Vec<u8> {
     let branches = (1u32 << TREE_DEPTH) - 1;
     let node = |at: u32| match at < branches {
-        true => [random.random_range(0..25), random.random::<f32>().to_bits(), 2 * at + 1, 2 * at + 2],
+        true => {
+            [random.random_range(0..25), random.random::<f32>().to_bits(), 2 * at + 1, 2 * at + 2]
+        }
         false => [25, 0, random.random_range(0..2), 0],
     };
     (0..=2 * branches).flat_map(node).flat_map(u32::to_le_bytes).collect()

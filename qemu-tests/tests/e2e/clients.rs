@@ -45,7 +45,10 @@ fn trade(client: &mut Client, seed: u64) {
         }
         while tickets.len() > if turn == 299 { 0 } else { 24 } {
             if let Err(error) = client.wait(tickets.pop_front().unwrap()) {
-                assert_eq!((error.code(), error.message()), (ErrorCode::Application, "insufficient funds"));
+                assert_eq!(
+                    (error.code(), error.message()),
+                    (ErrorCode::Application, "insufficient funds")
+                );
             }
         }
     }
@@ -65,7 +68,8 @@ fn the_closed_economy_keeps_its_total_under_mixed_placement() {
     let accounts: Vec<_> = (0..20u64).map(u64::to_le_bytes).collect();
     let keys: Vec<&[u8]> = accounts.iter().map(|key| &key[..]).collect();
     let records = clients[0].multiget(2, &keys).unwrap().into_iter().flatten();
-    let balances: Vec<_> = records.map(|record| u64::from_le_bytes(record.value.try_into().unwrap())).collect();
+    let balances: Vec<_> =
+        records.map(|record| u64::from_le_bytes(record.value.try_into().unwrap())).collect();
     assert_eq!(balances.iter().sum::<u64>(), 2000);
     assert!(balances.iter().any(|&balance| balance != 100));
     assert!(clients.iter().all(|client| client.counters().client_calls > 0));
@@ -105,7 +109,12 @@ fn the_async_client_serves_many_threads_and_a_long_pipeline() {
         // More than may be under way, so submitting has to wait. Dropped results still take effect.
         let ordered = Options { ordered: true, ..Options::default() };
         for turn in 0..5000u32 {
-            drop(client.submit(&request::put(1, b"last", &turn.to_le_bytes()), ordered).await.unwrap());
+            drop(
+                client
+                    .submit(&request::put(1, b"last", &turn.to_le_bytes()), ordered)
+                    .await
+                    .unwrap(),
+            );
         }
         let last = client.execute(&request::get(1, b"last"), ordered).await.unwrap();
         assert_eq!(last.into_record().unwrap().unwrap().value, 4999u32.to_le_bytes());
@@ -124,7 +133,10 @@ fn clients_carry_on_after_a_restart() {
     let (mut blocking, asynchronous) = {
         let tenant = server.existing("default");
         tenant.push_shipped("counter");
-        (tenant.client(), block_on(AsyncClient::connect_with(tenant.credential(), patient())).unwrap())
+        (
+            tenant.client(),
+            block_on(AsyncClient::connect_with(tenant.credential(), patient())).unwrap(),
+        )
     };
     assert_eq!(blocking.call_with("counter.add", b"n 1", At::Client).unwrap(), b"1");
     server.shutdown();
@@ -134,5 +146,8 @@ fn clients_carry_on_after_a_restart() {
     assert_eq!(block_on(read).unwrap().into_record().unwrap().unwrap().value, b"1");
     assert_eq!(blocking.call_with("counter.add", b"n 1", At::Client).unwrap(), b"2");
     assert_eq!(block_on(asynchronous.call("counter.add", b"n 1")).unwrap(), b"3");
-    assert_eq!((blocking.counters().connections_lost, asynchronous.counters().connections_lost), (1, 1));
+    assert_eq!(
+        (blocking.counters().connections_lost, asynchronous.counters().connections_lost),
+        (1, 1)
+    );
 }

@@ -1,4 +1,4 @@
-//! What a worker takes from the global allocator. Frames are written by hand, so that no client or
+//! What a worker and a client take from the global allocator. They are driven directly, so that no
 //! simulated network allocates in between.
 #![allow(unsafe_code)]
 
@@ -8,7 +8,7 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use skelf_client::request;
+use skelf_client::{Endpoint, Options, ReplyView, TenantKey, request};
 use skelf_engine::{AccessKey, Activity, Config, Datagram, Outbox, Peer, Platform, Store, Worker};
 use skelf_loader::Runner;
 use skelf_loader_linux::Linux;
@@ -224,4 +224,45 @@ fn greedy_tenants_leave_buffers_for_a_modest_one() {
         assert_eq!(refusal, Some(Status::Error(ErrorCode::Overloaded)));
     }
     assert_eq!(begin(3, 100_000), Status::Ok);
+}
+
+/// Keeps the last datagram that a client sent.
+struct Last(Vec<u8>);
+
+impl skelf_packet::Sender for Last {
+    fn send(&mut self, _: skelf_packet::Peer, fill: impl FnOnce(&mut [u8]) -> usize) -> bool {
+        self.0.resize(MAX_DATAGRAM_BYTES, 0);
+        let length = fill(&mut self.0);
+        self.0.truncate(length);
+        true
+    }
+
+    fn flush(&mut self) {}
+}
+
+#[test]
+fn a_warm_client_allocates_nothing_for_small_gets_and_puts() {
+    let (mut rig, mut sent, mut successes) = (Rig::new(), Last(Vec::new()), 0);
+    let mut endpoint = Endpoint::new(PEER.addr, &skelf_client::Config::default(), [1; 32]);
+    let connection = endpoint.connect(&TenantKey { tenant: 1, id: 1, secret: SECRET });
+    let mut round = |now_ns| {
+        let before = ALLOCATED.get().0;
+        for request in [request::put(0, b"k", &[1; 100]), request::get(0, b"k")] {
+            endpoint.submit(now_ns, connection, &request, Options::default(), 0).unwrap();
+        }
+        let done = &mut |_, reply: skelf_client::Result<ReplyView<'_>>| {
+            successes += usize::from(reply.is_ok())
+        };
+        endpoint.handle_timeout(now_ns, done);
+        endpoint.poll_transmit(now_ns, &mut sent);
+        let sending = ALLOCATED.get().0 - before;
+        rig.frames.push(sent.0.clone());
+        rig.serve();
+        let before = ALLOCATED.get().0;
+        endpoint.handle_datagram(now_ns, &rig.replies.last, done);
+        sending + ALLOCATED.get().0 - before
+    };
+    let allocations: Vec<usize> = (0..100).map(|turn| round(turn * skelf_sim::MS)).collect();
+    assert!(allocations[0] > 0 && allocations[5..] == [0; 95], "{allocations:?}");
+    assert_eq!(successes, 200);
 }
