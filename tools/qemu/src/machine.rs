@@ -172,7 +172,8 @@ impl Machine {
         let format = if is_qcow2(&self.image)? { "qcow2" } else { "raw" };
         let image = option_path(&self.image)?;
         args.add("-drive", format!("if=none,id=boot,format={format},readonly=on,file={image}"));
-        args.add("-device", "virtio-blk-pci,drive=boot,bootindex=0");
+        // QEMU keeps index 0 for a kernel that is passed with -kernel.
+        args.add("-device", "virtio-blk-pci,drive=boot,bootindex=1");
         if let Some(disk) = &self.disk {
             let path = option_path(&disk.path)?;
             args.add("-drive", format!("if=none,id=data,format=raw,file={path}"));
