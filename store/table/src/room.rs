@@ -25,6 +25,7 @@ const HAND_MOVES: u64 = 512;
 const SWEEP_SEGMENTS: u32 = 8;
 /// A cache keeps this share of its quota free, so that writes seldom wait for readers.
 const HEADROOM_DIVISOR: u64 = 64;
+const MIN_HEADROOM_BYTES: u64 = 24 << 10;
 const MAX_HEADROOM_BYTES: u64 = 4 << 20;
 /// Eviction spares this share of the records, the newest.
 const YOUNG_DIVISOR: u64 = 16;
@@ -130,7 +131,7 @@ impl Writer<'_> {
 
     fn restore_headroom(&mut self) -> bool {
         let (quota, used) = (self.heap.budget.quota.load(), self.heap.budget.used.load());
-        let headroom = (quota / HEADROOM_DIVISOR).min(MAX_HEADROOM_BYTES);
+        let headroom = (quota / HEADROOM_DIVISOR).clamp(MIN_HEADROOM_BYTES, MAX_HEADROOM_BYTES);
         let settled = used.saturating_sub(self.state.limbo.bytes());
         if settled.saturating_sub(self.state.slabs.free_bytes) + headroom > quota {
             if self.sweep_is_due() && self.sweep_segment() > 0 {
@@ -138,7 +139,8 @@ impl Writer<'_> {
             }
             return self.evict(PAGE / 2);
         }
-        settled + headroom / 4 > quota && self.compact()
+        // Some of it must be whole pages, for the index and for other sizes.
+        settled + headroom / 2 > quota && (self.compact() || self.evict(PAGE / 2))
     }
 
     /// Moves the hand until about `bytes` are dropped. Says whether there was anything to try.

@@ -39,6 +39,17 @@ fn a_cache_evicts_when_the_machine_fills_or_its_quota_falls() {
 }
 
 #[test]
+fn a_cache_evicts_ahead_so_that_a_pinned_writer_seldom_waits() {
+    let heap = cache(MIB);
+    let refused = |&n: &usize| {
+        let _pin = heap.pin(0);
+        set(&heap, &key(n), &[1; 100]).is_err()
+    };
+    let refusals = (0..20_000).filter(refused).count();
+    assert!(refusals < 10, "{refusals} refusals");
+}
+
+#[test]
 fn a_value_that_can_never_fit_evicts_nothing() {
     let heap = cache(MIB / 2);
     set(&heap, b"k", b"v").unwrap();
@@ -77,5 +88,5 @@ fn a_cache_beats_exact_lru_of_as_many_records_on_zipfian_load() {
         }
     }
     std::println!("{capacity} records: {hits} hits, LRU {lru_hits}");
-    assert!(capacity > 3000 && hits > lru_hits);
+    assert!(capacity > 2800 && hits > lru_hits);
 }

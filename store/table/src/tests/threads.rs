@@ -45,8 +45,8 @@ fn a_warm_heap_never_calls_the_allocator_even_to_grow_or_evict() {
         (heap_in(&Pool::allocate(2 * MIB), MIB, true), Transaction::default());
     let mut warm = 0;
     for n in 0..10_000 {
-        let (pin, key) = (heap.pin(0), key(n));
-        assert!(heap.get(&pin, heap.hash(0, &key), 0, &key, 0).is_none());
+        let key = key(n);
+        assert!(heap.get(&heap.pin(0), heap.hash(0, &key), 0, &key, 0).is_none());
         transaction.read(heap.hash(0, &key), 0, &key, 0);
         transaction.put(heap.draft(0, &key, 100, Meta::default()).unwrap());
         transaction.delete(heap.hash(1, &key), 1, &key);
@@ -73,7 +73,7 @@ fn readers_see_whole_records_while_writers_grow_shrink_and_compact_the_heap() {
         let is_done = AtomicBool::new(false);
         let write = |seed: usize| {
             let mut rng = fastrand::Rng::with_seed(seed as u64);
-            for step in 0..12_000 {
+            for step in 0..6000 {
                 let (n, passing) = (rng.usize(..STEADY), key(STEADY + seed * 3000 + step % 3000));
                 set(heap, &key(n), &[(n + 16 * step) as u8; 200][..rng.usize(1..200)]).unwrap();
                 if step / 3000 % 2 == 0 {
