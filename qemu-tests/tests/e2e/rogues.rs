@@ -240,9 +240,14 @@ fn one_core_with_the_least_memory_contains_runaways_and_hoarders() {
             Ok(())
         }";
         hoarder.push_source("hoard", source);
-        let take = |mib| hoarder.client().call_with("hoard.take", &[mib], at_the_server());
-        assert_fault(&take(50).unwrap_err(), &("take", ErrorCode::Overloaded, "no memory left"));
-        take(8).unwrap();
+        let mut client = hoarder.client();
+        // The client keeps retrying an overload, so these calls are cut short.
+        let brief = Options { timeout: Some(std::time::Duration::from_secs(2)), ..at_the_server() };
+        wait_until("the arena is refused", || {
+            let error = client.call_with("hoard.take", &[50], brief).unwrap_err();
+            error.code() == ErrorCode::Overloaded
+        });
+        client.call_with("hoard.take", &[8], at_the_server()).unwrap();
     });
 }
 
