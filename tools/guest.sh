@@ -19,8 +19,9 @@ mkdir -p root/bin root/etc root/modules "$out"
 cp "$(find packages -type f -name busybox -path '*/bin/*')" "$(command -v memcached)" root/bin/
 ldd root/bin/memcached | grep -o '/[^ ]*' | xargs cp -L --parents -t root
 echo 'root:x:0:0::/:/bin/busybox' >root/etc/passwd
-# In the order of their dependencies. Some kernels have some of them built in.
-modules="virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci failover net_failover dimlib virtio_net"
+# Each after those it needs; the first two need each other in an order that varies by kernel.
+# Some kernels have some of them built in.
+modules="virtio_ring virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci failover net_failover dimlib virtio_net"
 for module in $modules; do
     find packages -name "$module.ko*" -exec cp {} root/modules/ \;
 done
