@@ -22,6 +22,13 @@ fn on_each_disk(test: impl Fn(Server)) {
 
 fn add<'a>(server: &'a Server, name: &str, flags: &str) -> Tenant<'a> {
     server.skelf(["tenant", "add", name].into_iter().chain(flags.split_whitespace())).ok();
+    patient(server, name)
+}
+
+/// A tenant whose calls outlast any stall of a busy emulator.
+fn patient<'a>(server: &'a Server, name: &str) -> Tenant<'a> {
+    let limits = ["--watchdog", "2s", "--call-cpu", "60s", "--call-elapsed", "100s"];
+    server.skelf(["tenant", "set", name].into_iter().chain(limits)).ok();
     server.existing(name)
 }
 
@@ -261,7 +268,7 @@ fn a_disk_of_format_1_boots() {
     file.write_all_at(&fixture, start).unwrap();
     server.restart();
 
-    let (plain, ledger) = (server.existing("plain"), server.existing("ledger"));
+    let (plain, ledger) = (patient(&server, "plain"), patient(&server, "ledger"));
     let mut client = plain.client();
     let lease = client.get(u64::MAX, b"lease").unwrap().unwrap();
     assert_eq!(

@@ -18,6 +18,7 @@ use crate::superblock::Superblock;
 use crate::{Device, Error};
 
 const MAX_RECORD_BYTES: usize = MAX_KEY_BYTES + MAX_VALUE_BYTES + 6 * MAX_NUMBER_BYTES;
+const PREFETCH_RECORDS: usize = 8;
 const SNAPSHOT: &str = "its snapshot";
 
 /// A disk whose catalog has been read.
@@ -197,7 +198,16 @@ fn load_snapshot(volume: &mut Volume, blob: &Blob, heap: &Heap, now_ms: u64) -> 
     for piece in &blob.0 {
         volume.read_piece(piece, &mut bytes, SNAPSHOT)?;
         let (mut reader, mut left) = (Reader(&bytes), bytes.len());
-        while let Some((version, stored)) = reader.number().zip(Stored::decode(&mut reader)) {
+        // A second reader runs ahead, so that each record's bucket is in the cache in its turn.
+        let mut ahead = reader;
+        let mut prefetch = || {
+            if let Some((_, stored)) = next_record(&mut ahead) {
+                heap.prefetch_bucket(heap.hash(stored.table, stored.key));
+            }
+        };
+        (0..PREFETCH_RECORDS).for_each(|_| prefetch());
+        while let Some((version, stored)) = next_record(&mut reader) {
+            prefetch();
             store(heap, stored, version, now_ms)?;
             left = reader.0.len();
         }
@@ -207,6 +217,10 @@ fn load_snapshot(volume: &mut Volume, blob: &Blob, heap: &Heap, now_ms: u64) -> 
         bytes.drain(..bytes.len() - left);
     }
     if bytes.is_empty() { Ok(()) } else { Err(Error::Damaged(SNAPSHOT)) }
+}
+
+fn next_record<'a>(reader: &mut Reader<'a>) -> Option<(u64, Stored<'a>)> {
+    Some((reader.number()?, Stored::decode(reader)?))
 }
 
 /// Applies a commit that continues what the heap holds. Any other is older than the snapshot, or
