@@ -32,6 +32,9 @@ const MAX_REST: u32 = 32;
 /// One that did harm waits until that is a hundredth of the time, up to this many epochs.
 const MAX_COSTLY_REST: f64 = 500.0;
 
+/// A call that holds this much at the client may be moving more than its compute is worth.
+const BULKY_BYTES: usize = 32 << 10;
+
 /// Where a call starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
@@ -172,9 +175,16 @@ impl Balance {
         fits
     }
 
-    /// Notes that a call is no longer at the client.
-    pub fn left_client(&mut self, index: u16) {
-        self.functions[usize::from(index)].at_client -= 1;
+    /// Notes that a call is no longer at the client, where it held `bytes` and ran for `cpu_ns`.
+    pub fn left_client(&mut self, index: u16, bytes: usize, cpu_ns: u64) {
+        let function = &mut self.functions[usize::from(index)];
+        function.at_client -= 1;
+        // Moving a byte costs the server about a nanosecond, so this call cost it more than running
+        // it would have. Trials would find that too, but slowly, and each at a high price.
+        if bytes >= BULKY_BYTES && bytes as u64 > cpu_ns {
+            (function.level, function.resting[1]) = (0, MAX_COSTLY_REST as u32);
+            self.trial = Trial::None;
+        }
     }
 
     /// Notes the end of a call. `kept` means that the server could have handed it back, and did not.
@@ -257,5 +267,22 @@ impl Balance {
         function.upwards = upwards;
         function.level = if function.upwards { from + 1 } else { from - 1 };
         Trial::Running { function: index, from, before }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_that_moves_more_than_it_computes_returns_to_the_server() {
+        for (cpu_ns, stays_here) in [(20_000, false), (20_000_000, true)] {
+            let mut balance = Balance::new();
+            let function = balance.find(b"a.b").unwrap();
+            balance.start(0, function);
+            assert!(balance.handed_back(function));
+            balance.left_client(function, 1 << 20, cpu_ns);
+            assert_eq!((0..64).any(|_| balance.start(0, function) == Start::Client), stays_here);
+        }
     }
 }

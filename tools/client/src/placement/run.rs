@@ -323,7 +323,7 @@ impl Placement {
     fn retire(&mut self, index: u32) -> Option<Next> {
         let run = &mut self.runs[index as usize];
         if let (Owner::Auto(function), false) = (run.caller.owner, run.declined) {
-            self.balance.left_client(function);
+            self.balance.left_client(function, run.transaction.held_bytes(), run.cpu_ns);
         }
         run.transaction.clear();
         run.call.clear();

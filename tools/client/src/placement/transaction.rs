@@ -232,6 +232,10 @@ impl Transaction {
         }
     }
 
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.total_bytes()
+    }
+
     pub fn has_writes(&self) -> bool {
         self.writes > 0
     }
