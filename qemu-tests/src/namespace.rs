@@ -32,6 +32,7 @@ pub fn enter_network_namespace() {
 }
 
 /// When the host under test is DPDK, moves this thread into the namespace that its taps are in.
+/// Every way to reach a server calls it, since another test's thread may have started that server.
 pub(crate) fn join_dpdk_namespace() {
     static NAMESPACE: OnceLock<File> = OnceLock::new();
     if Host::current() == Host::Dpdk && !MOVED.replace(true) {

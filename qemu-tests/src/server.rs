@@ -119,6 +119,7 @@ impl Server {
 
     /// The management address.
     pub fn address(&self) -> SocketAddrV4 {
+        join_dpdk_namespace();
         self.address
     }
 
@@ -146,6 +147,7 @@ impl Server {
 
     /// The `skelf` command, as this server's operator.
     pub fn command(&self) -> Command {
+        join_dpdk_namespace();
         command(self.home())
     }
 
@@ -156,6 +158,7 @@ impl Server {
 
     /// A management client, as the operator.
     pub fn admin(&self) -> skelf_client::Admin {
+        join_dpdk_namespace();
         skelf::operator_admin(self.home(), PATIENCE).unwrap()
     }
 
