@@ -16,8 +16,10 @@ const ALERT_TICKS: u32 = 500;
 const CALM_TICK: Duration = Duration::from_millis(2);
 /// The watchdog sleeps after this many ticks in which no extension ran.
 const IDLE_TICKS: u32 = 25;
-/// A worker's call to `wake` has no fence, so it can cross with the watchdog's falling asleep.
-/// Waking this often bounds what that costs.
+/// It says that it is asleep some ticks early, so that it still sees a worker that had just looked.
+const DROWSY_TICKS: u32 = 15;
+/// A worker can be descheduled for longer than that between `wake` and its slice. Waking this
+/// often bounds what that costs.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 static WATCHED: Mutex<Vec<Watched>> = Mutex::new(Vec::new());
@@ -87,12 +89,15 @@ fn run() {
         if idle_ticks < IDLE_TICKS {
             thread::sleep(if alert_ticks > 0 { ALERT_TICK } else { CALM_TICK });
         } else {
-            ASLEEP.store(true, Relaxed);
             thread::park_timeout(LONGEST_SLEEP);
         }
-        let roused = idle_ticks >= IDLE_TICKS && !ASLEEP.swap(false, Relaxed);
+        let roused = idle_ticks >= DROWSY_TICKS && !ASLEEP.load(Relaxed);
         let Round { busy, stuck } = round();
         idle_ticks = if busy || roused { 0 } else { (idle_ticks + 1).min(IDLE_TICKS) };
+        // Workers read this line before every slice, so it is written only to change it.
+        if idle_ticks == DROWSY_TICKS || idle_ticks == 0 && ASLEEP.load(Relaxed) {
+            ASLEEP.store(idle_ticks != 0, Relaxed);
+        }
         alert_ticks = if stuck { ALERT_TICKS } else { alert_ticks.saturating_sub(1) };
     }
 }
