@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use skelf_wire::ErrorCode;
 
-use crate::{Error, Tenant};
+use crate::{Error, Platform, Tenant};
 
 /// Room for one call with a full default arena and the largest request and reply.
 const MIN_SHARE_BYTES: usize = 8 << 20;
@@ -24,11 +24,6 @@ impl Budget {
         Self { used: AtomicUsize::new(0), limit }
     }
 
-    /// What one tenant may take of this budget.
-    pub fn share(&self) -> Self {
-        Self::new((self.limit / 8).max(MIN_SHARE_BYTES))
-    }
-
     pub fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
@@ -41,6 +36,29 @@ impl Budget {
 
     fn give(&self, bytes: usize) {
         self.used.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// The budget that all tenants share.
+pub(crate) struct Buffers {
+    pub budget: Budget,
+    pub platform: Arc<dyn Platform>,
+}
+
+impl Buffers {
+    /// What one tenant may take.
+    pub fn share(&self) -> Budget {
+        Budget::new((self.budget.limit / 8).max(MIN_SHARE_BYTES))
+    }
+
+    /// Takes `bytes` for a tenant that will then hold `held`.
+    fn take(&self, bytes: usize, held: usize) -> bool {
+        if held <= MODEST_BYTES {
+            return self.budget.take(bytes, 0);
+        }
+        // The answer may take the allocator's lock, so small charges ask only now and then.
+        let asks = held % MODEST_BYTES < bytes;
+        (!asks || self.platform.can_spare(bytes)) && self.budget.take(bytes, self.budget.limit / 4)
     }
 }
 
@@ -86,8 +104,7 @@ impl Charge {
         if !tenant.buffers.take(more, 0) {
             return Err(Error::new(ErrorCode::Overloaded, "the tenant's buffers are full"));
         }
-        let greedy = tenant.buffers.used() > MODEST_BYTES;
-        if !tenant.all_buffers.take(more, if greedy { tenant.all_buffers.limit / 4 } else { 0 }) {
+        if !tenant.all_buffers.take(more, tenant.buffers.used()) {
             tenant.buffers.give(more);
             return Err(Error::new(ErrorCode::Overloaded, "the server's buffers are full"));
         }
@@ -108,7 +125,7 @@ impl Charge {
         if less > 0 {
             self.bytes = bytes;
             self.tenant.buffers.give(less);
-            self.tenant.all_buffers.give(less);
+            self.tenant.all_buffers.budget.give(less);
             self.tenant.heap().uncharge(self.in_quota.saturating_sub(bytes) as u64);
             self.in_quota = self.in_quota.min(bytes);
         }

@@ -10,6 +10,8 @@ use crate::connection::Connection;
 
 /// A cookie is good for the rest of the period that it was made in, and the next.
 const COOKIE_PERIOD_NS: u64 = 10_000_000_000;
+/// A tenant may have this many connections even when the global allocator is running short.
+const MODEST_CONNECTIONS: u32 = 8;
 
 impl Store {
     fn cookie(&self, addr: SocketAddrV4, nonce: u64, period: u64) -> Cookie {
@@ -43,6 +45,8 @@ impl Store {
         tenant.key(prove.key).filter(|key| prove.made_with(&key.secret)).ok_or(denied)?;
         let (limits, random) = (tenant.policy().limits, self.random() as u64);
 
+        let affordable =
+            tenant.connections.load(Relaxed) < MODEST_CONNECTIONS || self.platform.can_spare(0);
         let mut directory = self.directory.lock();
         // A revocation removes the key and then closes its connections under this lock.
         tenant.key(prove.key).ok_or(denied)?;
@@ -50,7 +54,8 @@ impl Store {
             Some(old) if (old.tenant.id(), old.key) == (prove.tenant, prove.key) => old.id,
             Some(_) => return Err(denied),
             None if tenant.connections.load(Relaxed) >= limits.connections
-                || directory.len() >= self.config.connections =>
+                || directory.len() >= self.config.connections
+                || !affordable =>
             {
                 return Err(Status::Error(ErrorCode::Quota));
             }

@@ -24,6 +24,12 @@ pub trait Platform: Send + Sync {
         None
     }
 
+    /// Whether the global allocator can give `bytes` more to a tenant that holds much already. The
+    /// bounds on buffers, connections and code add up to more than a fixed heap may have.
+    fn can_spare(&self, _bytes: usize) -> bool {
+        true
+    }
+
     /// Adds what the network has counted for `worker`, before packets reached it.
     fn add_network_stats(&self, _worker: usize, _stats: &mut WorkerStats) {}
 }

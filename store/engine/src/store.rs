@@ -9,7 +9,7 @@ use skelf_wire::stats::{StoreStats, WorkerStats};
 use skelf_wire::{ErrorCode, IDLE_TIMEOUT_MS, keyed_hash};
 use spin::{RwLock, mutex::SpinMutex};
 
-use crate::buffers::Budget;
+use crate::buffers::{Budget, Buffers};
 use crate::connection::Connection;
 use crate::directory::Directory;
 use crate::queue::Waiting;
@@ -51,7 +51,7 @@ pub struct Store {
     pub(crate) flushes: AtomicU64,
     pool: Arc<Pool>,
     tenants: RwLock<BTreeMap<u64, Arc<Tenant>>>,
-    buffers: Arc<Budget>,
+    buffers: Arc<Buffers>,
     read_only: AtomicBool,
     draws: AtomicU64,
     upkeep: SpinMutex<Upkeep>,
@@ -69,7 +69,10 @@ impl Store {
             flushes: AtomicU64::new(0),
             pool,
             tenants: RwLock::default(),
-            buffers: Arc::new(Budget::new(config.buffer_bytes)),
+            buffers: Arc::new(Buffers {
+                budget: Budget::new(config.buffer_bytes),
+                platform: platform.clone(),
+            }),
             read_only: AtomicBool::new(false),
             draws: AtomicU64::new(0),
             upkeep: SpinMutex::default(),
@@ -303,7 +306,7 @@ impl Store {
             uptime_ms: (self.platform.now_ns() - self.started_ns) / 1_000_000,
             memory_total_bytes: self.pool.total_bytes(),
             memory_used_bytes: self.pool.used_bytes(),
-            buffer_bytes: self.buffers.used() as u64,
+            buffer_bytes: self.buffers.budget.used() as u64,
             tenants,
             connections,
             workers: self.seats.iter().enumerate().map(worker).collect(),

@@ -10,7 +10,7 @@ use skelf_wire::{ErrorCode, Limits, Role, Secret};
 use spin::{RwLock, mutex::SpinMutex};
 
 use crate::Error;
-use crate::buffers::Budget;
+use crate::buffers::{Budget, Buffers};
 use crate::extension::{Code, Extension, Function};
 use crate::log::Log;
 use crate::throttle::Throttle;
@@ -58,7 +58,7 @@ pub struct Tenant {
     pub(crate) keys: RwLock<Vec<AccessKey>>,
     extensions: RwLock<Vec<Arc<Extension>>>,
     pub(crate) buffers: Budget,
-    pub(crate) all_buffers: Arc<Budget>,
+    pub(crate) all_buffers: Arc<Buffers>,
     pub(crate) connections: AtomicU32,
     pub(crate) queued: AtomicU32,
     pub(crate) reads: AtomicU64,
@@ -69,7 +69,7 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    pub(crate) fn new(id: u64, name: &str, heap: Heap, all_buffers: Arc<Budget>) -> Self {
+    pub(crate) fn new(id: u64, name: &str, heap: Heap, all_buffers: Arc<Buffers>) -> Self {
         Self {
             generation: AtomicU64::new(0),
             heap,

@@ -49,6 +49,8 @@ pub trait Machine: Send + Sync {
 
 pub(crate) struct Cores {
     pub machine: Arc<dyn Machine>,
+    /// It knows how much of a fixed heap is left.
+    pub code: &'static dyn skelf_loader::Platform,
     pub bells: Box<[Bell]>,
     /// The counters of each worker's link.
     pub links: spin::Once<Vec<Arc<Counters>>>,
@@ -57,10 +59,15 @@ pub(crate) struct Cores {
 }
 
 impl Cores {
-    pub fn new(machine: Arc<dyn Machine>, workers: usize) -> Self {
+    pub fn new(
+        machine: Arc<dyn Machine>,
+        code: &'static dyn skelf_loader::Platform,
+        workers: usize,
+    ) -> Self {
         let bells = (0..=workers).map(|_| Bell::default()).collect();
         Self {
             machine,
+            code,
             bells,
             links: spin::Once::new(),
             listeners: Listeners::default(),
@@ -105,6 +112,10 @@ impl skelf_engine::Platform for Cores {
 
     fn wake(&self, worker: usize) {
         self.ring(1 + worker);
+    }
+
+    fn can_spare(&self, bytes: usize) -> bool {
+        self.code.can_spare(bytes)
     }
 
     fn add_network_stats(&self, worker: usize, stats: &mut WorkerStats) {

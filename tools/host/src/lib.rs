@@ -73,7 +73,6 @@ pub struct Host {
     manager: Manager,
     door: Arc<Door>,
     cores: Arc<Cores>,
-    code: &'static dyn skelf_loader::Platform,
     memory_bytes: u64,
     entropy: Entropy,
 }
@@ -94,7 +93,7 @@ impl Host {
             return Err(format!("a server has from 1 to {MAX_WORKERS} workers, not {workers}"));
         }
         let mut entropy = Entropy::new(seed);
-        let cores = Arc::new(Cores::new(machine, workers));
+        let cores = Arc::new(Cores::new(machine, code, workers));
         let mut settings =
             skelf_engine::Config::new(workers, memory_bytes, skelf_wire::Secret(entropy.bytes()));
         tune(&mut settings);
@@ -118,7 +117,7 @@ impl Host {
             }
         };
         let door = Door::new(manager.store().clone());
-        Ok(Self { config, manager, door, cores, code, memory_bytes, entropy })
+        Ok(Self { config, manager, door, cores, memory_bytes, entropy })
     }
 
     /// What clients pin.
@@ -189,7 +188,7 @@ impl Host {
         let buffer_bytes =
             (self.memory_bytes as usize / 32 / ports.workers).max(LEAST_STREAM_BUFFER_BYTES);
         let worker = |(index, net)| {
-            let runner = Runner::new(self.code).map_err(|error| error.to_string())?;
+            let runner = Runner::new(self.cores.code).map_err(|error| error.to_string())?;
             let engine = Worker::new(store.clone(), index, runner);
             let memcached = Memcached::new(door.clone(), index, buffer_bytes);
             Ok(WorkerLoop::new(net, engine, memcached, self.cores.clone()))

@@ -30,6 +30,7 @@ struct Turn<'a> {
     server: &'a mut Server,
     listeners: &'a [Arc<Listener>],
     engine: &'a mut Worker,
+    cores: &'a Cores,
 }
 
 impl Service for Turn<'_> {
@@ -38,6 +39,10 @@ impl Service for Turn<'_> {
     fn open(&mut self, port: u16) -> Option<Client> {
         let listener = self.listeners.iter().find(|listener| listener.port == port)?;
         Some((listener.clone(), self.server.open(listener.tenant.clone())))
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        !self.cores.code.can_spare(0)
     }
 
     fn is_welcome(&mut self, (listener, connection): &mut Client) -> bool {
@@ -91,7 +96,7 @@ impl Memcached {
         if core::mem::replace(&mut self.changes, changes) != changes {
             self.follow(tcp, cores);
         }
-        let mut turn = Turn { server: &mut self.server, listeners: &self.listeners, engine };
+        let mut turn = Turn { server: &mut self.server, listeners: &self.listeners, engine, cores };
         let busy = self.streams.turn(tcp, &mut turn, now_ns, || cores.machine.now_ns());
         self.quiet_until_ns = if busy { 0 } else { now_ns + QUIET_POLL_NS };
         busy || calling

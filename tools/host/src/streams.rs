@@ -15,6 +15,8 @@ const READ_BYTES: usize = 16 << 10;
 /// Once connections have taken this long, the rest wait until datagrams have had a turn.
 const SLICE_NS: u64 = 50_000;
 const SWEEP_NS: u64 = 1_000_000_000;
+/// The bound on buffers while the machine is short of memory.
+const SHORTAGE_BYTES: usize = 1 << 20;
 
 /// A protocol, and what it needs to answer.
 pub(crate) trait Service {
@@ -24,6 +26,11 @@ pub(crate) trait Service {
     /// Asked of every connection about once a second. False closes it.
     fn is_welcome(&mut self, _connection: &mut Self::Connection) -> bool {
         true
+    }
+
+    /// Asked only while connections hold much.
+    fn is_short_of_memory(&self) -> bool {
+        false
     }
     fn advance(
         &mut self,
@@ -208,7 +215,9 @@ impl<C> Streams<C> {
             (_, true, Next::More | Next::Waiting) => self.enqueue(id),
             _ => {}
         }
-        while self.buffer_bytes > self.bounds.buffer_bytes {
+        while self.buffer_bytes > self.bounds.buffer_bytes
+            || self.buffer_bytes > SHORTAGE_BYTES && service.is_short_of_memory()
+        {
             let holders = self
                 .streams
                 .iter()

@@ -6,7 +6,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use skelf_client::{Endpoint, Options, ReplyView, TenantKey, request};
 use skelf_engine::{AccessKey, Activity, Config, Datagram, Outbox, Peer, Platform, Store, Worker};
@@ -53,12 +53,16 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// Each reading takes a microsecond, so that slices end and requests queue.
-struct Clock(AtomicU64);
+/// Each reading of its clock takes a microsecond, so that slices end and requests queue.
+#[derive(Default)]
+struct Machine {
+    now_ns: AtomicU64,
+    is_short_of_memory: AtomicBool,
+}
 
-impl Platform for Clock {
+impl Platform for Machine {
     fn now_ns(&self) -> u64 {
-        self.0.fetch_add(1000, Relaxed)
+        self.now_ns.fetch_add(1000, Relaxed)
     }
 
     fn unix_ms(&self) -> u64 {
@@ -66,6 +70,10 @@ impl Platform for Clock {
     }
 
     fn wake(&self, _worker: usize) {}
+
+    fn can_spare(&self, _bytes: usize) -> bool {
+        !self.is_short_of_memory.load(Relaxed)
+    }
 }
 
 /// Counts the replies that say `Ok`, and keeps the last datagram.
@@ -84,6 +92,7 @@ impl Outbox for Replies {
 }
 
 struct Rig {
+    machine: Arc<Machine>,
     worker: Box<Worker>,
     replies: Replies,
     frames: Vec<Vec<u8>>,
@@ -96,15 +105,15 @@ const PEER: Peer = Peer { addr: SocketAddrV4::new(Ipv4Addr::new(192, 0, 2, 2), 9
 impl Rig {
     /// One worker, and tenants 1 to 3.
     fn new() -> Self {
-        let (config, clock) = (Config::new(1, 16 << 20, SECRET), Arc::new(Clock(0.into())));
-        let store = Store::new(config, clock, Pool::allocate(16 << 20));
+        let (config, machine) = (Config::new(1, 16 << 20, SECRET), Arc::<Machine>::default());
+        let store = Store::new(config, machine.clone(), Pool::allocate(16 << 20));
         for id in 1..=3 {
             let tenant = store.add_tenant(id, "tenant", skelf_sim::policy(), None).unwrap();
             tenant.add_key(AccessKey { id: 1, role: Role::Data, secret: SECRET });
         }
         let worker = Worker::new(store, 0, Runner::new(&Linux).unwrap());
         let replies = Replies { successes: 0, last: Vec::with_capacity(MAX_DATAGRAM_BYTES) };
-        Self { worker, replies, frames: Vec::new(), nonce: 0 }
+        Self { machine, worker, replies, frames: Vec::new(), nonce: 0 }
     }
 
     fn frame<'a>(&mut self, header: Header, body: &impl Codec<'a>) {
@@ -137,12 +146,23 @@ impl Rig {
         (reply.header.status(), reply.body.to_vec())
     }
 
-    fn connect(&mut self, tenant: u64) -> u64 {
+    fn prove(&mut self, tenant: u64) -> (Status, Vec<u8>) {
         self.nonce += 1;
         let (_, challenge) = self.ask(Header::new(Kind::Hello, 0, self.nonce), &Hello::default());
         let prove = Prove::new(tenant, 1, &SECRET, Challenge::parse(&challenge).unwrap().cookie);
-        let (_, welcome) = self.ask(Header::new(Kind::Prove, 0, self.nonce), &prove);
-        Welcome::parse(&welcome).unwrap().connection
+        self.ask(Header::new(Kind::Prove, 0, self.nonce), &prove)
+    }
+
+    fn connect(&mut self, tenant: u64) -> u64 {
+        Welcome::parse(&self.prove(tenant).1).unwrap().connection
+    }
+
+    /// Begins a request of `total` bytes on a new connection.
+    fn begin(&mut self, tenant: u64, total: u32) -> Status {
+        let header = Header::new(Kind::Part, self.connect(tenant), 0);
+        let data = Rest(&[0; skelf_wire::PART_BYTES]);
+        let part = Part { total, index: 0, kind: Kind::Call, reserved: 0, data };
+        self.ask(Header { flags: flags::REPORT, ..header }, &part).0
     }
 }
 
@@ -213,17 +233,22 @@ fn a_connection_holds_little_that_is_not_charged() {
 #[test]
 fn greedy_tenants_leave_buffers_for_a_modest_one() {
     let mut rig = Rig::new();
-    let mut begin = |tenant, total| {
-        let header =
-            Header { flags: flags::REPORT, ..Header::new(Kind::Part, rig.connect(tenant), 0) };
-        let data = Rest(&[0; skelf_wire::PART_BYTES]);
-        rig.ask(header, &Part { total, index: 0, kind: Kind::Call, reserved: 0, data }).0
-    };
     for tenant in [1, 2] {
-        let refusal = (0..9).map(|_| begin(tenant, 1 << 20)).find(|&status| status != Status::Ok);
+        let refusal = (0..9).map(|_| rig.begin(tenant, 1 << 20)).find(|&begun| begun != Status::Ok);
         assert_eq!(refusal, Some(Status::Error(ErrorCode::Overloaded)));
     }
-    assert_eq!(begin(3, 100_000), Status::Ok);
+    assert_eq!(rig.begin(3, 100_000), Status::Ok);
+}
+
+#[test]
+fn a_host_that_is_short_of_memory_serves_only_modest_wants() {
+    let mut rig = Rig::new();
+    rig.machine.is_short_of_memory.store(true, Relaxed);
+    assert_eq!(rig.begin(1, 1 << 20), Status::Error(ErrorCode::Overloaded));
+    assert_eq!(rig.begin(1, 100_000), Status::Ok);
+    assert_eq!((0..20).filter(|_| rig.prove(2).0 == Status::Ok).count(), 8);
+    rig.machine.is_short_of_memory.store(false, Relaxed);
+    assert_eq!(rig.begin(2, 1 << 20), Status::Ok);
 }
 
 /// Keeps the last datagram that a client sent.
