@@ -78,6 +78,8 @@ pub fn drive() -> Result<()> {
     }
     std::thread::sleep(Duration::from_millis(100));
     let ((rx, tx), start) = (&mut nic.queues[0], Instant::now());
+    // The first poll gives the other end buffers to answer in.
+    rx.receive(&mut Frames::new());
     let (mut sent, mut echoed, mut server_ns) = (0, 0, 0);
     let (mut elapsed, mut working) = (Duration::ZERO, Duration::ZERO);
     while elapsed < duration {

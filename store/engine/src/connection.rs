@@ -33,14 +33,16 @@ pub(crate) struct Connection {
     pub heard_at_ns: AtomicU64,
 }
 
+// What every request reads comes first.
+#[repr(C)]
 pub(crate) struct State {
     /// Once set, nothing more commits on this connection.
     pub closed: bool,
-    pub window: Window,
     kept_charge: Charge,
-    transfers: Vec<Transfer>,
     /// Ordered requests that wait for their predecessors.
     pub parked: Vec<Job>,
+    pub window: Window,
+    transfers: Vec<Transfer>,
 }
 
 struct Transfer {
@@ -66,6 +68,16 @@ impl Connection {
             parked: Vec::new(),
         });
         Self { state, id, addr, nonce, key, tenant, heard_at_ns: AtomicU64::new(0) }
+    }
+
+    /// Starts to load the lock, and what admitting request `id` reads under it.
+    #[inline]
+    pub fn prefetch(&self, id: u64) {
+        let (state, window) =
+            (self.state.as_mut_ptr().cast_const(), core::mem::offset_of!(State, window));
+        for offset in [usize::MAX, window, window + 63, window + Window::offset_of(id)] {
+            skelf_table::prefetch(state.wrapping_byte_add(offset));
+        }
     }
 
     /// Frees all that it holds, and makes workers look it up again.

@@ -2,7 +2,8 @@
 
 use alloc::{format, string::String, sync::Arc, vec::Vec};
 
-use skelf_loader::Program;
+use arrayvec::ArrayString;
+use skelf_loader::{Artifact, Program};
 use skelf_wire::stats::CallStats;
 use spin::mutex::SpinMutex;
 
@@ -26,20 +27,29 @@ pub struct Extension {
 }
 
 /// One callable function of one version.
+// What every call reads comes first.
+#[repr(C)]
 pub(crate) struct Function {
-    /// `EXTENSION.FUNCTION`.
-    pub name: String,
-    pub version: u64,
     pub code: Arc<Code>,
     pub entry: skelf_loader::Function,
+    /// `EXTENSION.FUNCTION`.
+    pub name: ArrayString<{ 2 * Artifact::MAX_NAME_BYTES + 1 }>,
+    pub version: u64,
     /// Shared with the function of the same name in the version before.
     pub stats: Arc<SpinMutex<CallStats>>,
+}
+
+impl Function {
+    #[inline]
+    pub fn is(&self, name: &[u8]) -> bool {
+        self.name.as_bytes() == name
+    }
 }
 
 impl Extension {
     pub(crate) fn new(name: &str, version: u64, code: Arc<Code>, before: Option<&Self>) -> Self {
         let function = |short: &String| {
-            let name = format!("{name}.{short}");
+            let name = ArrayString::from(&format!("{name}.{short}")).ok()?;
             let earlier = before.and_then(|before| before.function(name.as_bytes()));
             let stats = earlier.map_or_else(Arc::default, |earlier| earlier.stats.clone());
             let entry = code.program.function(short)?;
@@ -50,6 +60,6 @@ impl Extension {
     }
 
     pub(crate) fn function(&self, full_name: &[u8]) -> Option<&Arc<Function>> {
-        self.functions.iter().find(|function| function.name.as_bytes() == full_name)
+        self.functions.iter().find(|function| function.is(full_name))
     }
 }

@@ -69,7 +69,7 @@ impl Tenant {
                 Caller::Door { name, .. } => name.into(),
             };
             let (function, version, text) =
-                (function.name.clone(), function.version, excerpt(text));
+                (function.name.as_str().into(), function.version, excerpt(text));
             let line =
                 LogLine { sequence: 0, time_ms, kind, function, version, caller, attempts, text };
             self.log.lock().push(line);

@@ -7,13 +7,14 @@ use alloc::{sync::Arc, vec::Vec};
 use core::net::SocketAddrV4;
 use core::sync::atomic::Ordering::Relaxed;
 
+use skelf_wire::Limits;
 use skelf_wire::stats::CallStats;
 
 use crate::call::Guess;
 use crate::connection::Connection;
 use crate::directory::slot_of;
 use crate::extension::Function;
-use crate::{Policy, Store, Tenant};
+use crate::{Store, Tenant};
 
 /// The fields that a get needs come first, and share a cache line.
 #[repr(C, align(64))]
@@ -26,8 +27,8 @@ pub(crate) struct Route {
     addr: SocketAddrV4,
     /// Whether it is on the list of routes to flush.
     used: bool,
+    pub limits: Limits,
     pub callee: Option<Callee>,
-    pub policy: Policy,
 }
 
 /// The function that a connection called last.
@@ -42,7 +43,7 @@ impl Route {
     /// Makes `name` the callee, and returns false if there is no such function.
     #[inline]
     pub fn aim(&mut self, name: &[u8]) -> bool {
-        if self.callee.as_ref().is_some_and(|callee| callee.function.name.as_bytes() == name) {
+        if self.callee.as_ref().is_some_and(|callee| callee.function.is(name)) {
             return true;
         }
         self.flush_callee();
@@ -83,11 +84,12 @@ impl Routes {
         self.routes.get(slot_of(id))?.as_ref().filter(|route| route.id == id)
     }
 
-    /// Starts to load the route of `id`.
+    /// Starts to load the route of `id`: for a call, as far as its first latency buckets.
     #[inline]
-    pub fn prefetch(&self, id: u64) {
-        if let Some(route) = self.routes.get(slot_of(id)) {
-            skelf_table::prefetch(route);
+    pub fn prefetch(&self, id: u64, call: bool) {
+        let route = self.routes.as_ptr().wrapping_add(slot_of(id));
+        for line in 0..if call { 4 } else { 1 } {
+            skelf_table::prefetch(route.wrapping_byte_add(64 * line));
         }
     }
 
@@ -121,7 +123,7 @@ impl Routes {
             self.routes.resize_with(slot_of(id) + 1, || None);
         }
         let (tenant, addr) = (connection.tenant.clone(), connection.addr);
-        let (policy, callee) = (tenant.policy(), None);
+        let (limits, callee) = (tenant.policy().limits, None);
         let route = Route {
             id,
             generation,
@@ -130,8 +132,8 @@ impl Routes {
             reads: 0,
             addr,
             used: false,
+            limits,
             callee,
-            policy,
         };
         self.routes[slot_of(id)] = Some(route);
         Some(())

@@ -229,7 +229,7 @@ impl Tenant {
         let functions = extensions.iter().flat_map(|extension| &extension.functions);
         let functions = functions
             .map(|function| FunctionStats {
-                name: function.name.clone(),
+                name: function.name.as_str().into(),
                 calls: function.stats.lock().clone(),
             })
             .collect();

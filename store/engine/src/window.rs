@@ -6,7 +6,7 @@
 //!               `-----------'  attempt > a
 //! ```
 
-use alloc::{boxed::Box, collections::VecDeque};
+use alloc::collections::VecDeque;
 
 use skelf_wire::{Header, Status, WINDOW};
 
@@ -46,25 +46,32 @@ pub(crate) struct KeptReply<'a> {
     pub awaits_version: u64,
 }
 
+#[repr(C)]
 pub(crate) struct Window {
     /// The client has settled every id below this.
     floor: u64,
-    slots: Box<[Slot; WINDOW]>,
     /// In order of completion, so at most two windows long.
     kept: VecDeque<Kept>,
     bytes: VecDeque<u8>,
     bytes_position: u64,
+    slots: [Slot; WINDOW],
 }
 
 impl Window {
     pub fn new() -> Self {
         Self {
             floor: 0,
-            slots: Box::new([Slot::Unseen; WINDOW]),
+            slots: [Slot::Unseen; WINDOW],
             kept: VecDeque::new(),
             bytes: VecDeque::new(),
             bytes_position: 0,
         }
+    }
+
+    /// Where in a window the state of `id` lies.
+    #[inline]
+    pub fn offset_of(id: u64) -> usize {
+        core::mem::offset_of!(Self, slots) + id as usize % WINDOW * size_of::<Slot>()
     }
 
     #[inline]

@@ -165,8 +165,8 @@ impl Memory {
     }
 }
 
-/// Starts to load the first cache line of `value`.
+/// Starts to load the cache line at `value`, which need not be valid.
 #[inline(always)]
-pub fn prefetch_value<T>(value: &T) {
-    Memory(ptr::from_ref(value).addr()).prefetch(0);
+pub fn prefetch_value<T>(value: *const T) {
+    Memory(value.addr()).prefetch(0);
 }

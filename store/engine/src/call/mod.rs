@@ -7,7 +7,7 @@ mod view;
 use alloc::{format, sync::Arc};
 
 use skelf_loader::{Bounds, Fault, Invocation, Runner, Step};
-use skelf_table::Change;
+use skelf_table::{Change, Heap};
 use skelf_wire::stats::{CallStats, LogKind, bucket_of};
 use skelf_wire::{ErrorCode, Limits, MAX_MESSAGE_BYTES, Status, flags};
 
@@ -31,6 +31,9 @@ const MAX_PUSHBACK_NS: u64 = 100_000;
 const ATTEMPTS_BEFORE_RESERVING: u32 = 3;
 /// A suspended call checks its reads this often, so that a doomed attempt ends early.
 const SLICES_PER_VALIDATION: u32 = 64;
+/// Committing or freeing more than this takes long enough to be timed, and charged to the tenant.
+const HEAVY_BYTES: usize = 32 << 10;
+const HEAVY_RECORDS: usize = 16;
 /// A call that takes this long is logged.
 const SLOW_NS: u64 = 100_000_000;
 
@@ -50,6 +53,12 @@ impl Call {
     /// About how much memory it holds.
     pub fn footprint(&self) -> usize {
         self.attempt.footprint() + self.invocation.as_ref().map_or(0, Invocation::arena_bytes)
+    }
+
+    /// Starts to load the records that a paused call asked for.
+    #[inline]
+    pub fn prefetch_announced(&self, heap: &Heap) {
+        self.attempt.announced.iter().for_each(|&hash| heap.prefetch_record(hash));
     }
 
     /// Makes it ready for another call.
@@ -92,9 +101,22 @@ pub(crate) struct Slice<'a> {
     pub clock: &'a dyn Platform,
     pub worker: usize,
     pub overloaded: bool,
+    /// Whether the slice may end early, for the records of a multiget to be prefetched.
+    pub may_pause: bool,
     /// The time at the start of the slice, and after it the time at its end.
     pub now_ns: &'a mut u64,
     pub now_ms: u64,
+}
+
+/// How a slice left its call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ran {
+    /// The caller has been answered, and the call is reset.
+    Ended,
+    /// It waits for [`Call::prefetch_announced`], and should go on very soon.
+    Paused,
+    /// It needs another turn.
+    Suspended,
 }
 
 /// What follows a slice.
@@ -108,20 +130,40 @@ enum Next {
 }
 
 impl Slice<'_> {
-    /// Runs one slice. Returns true once the caller has been answered, and `call` is then reset.
+    /// Runs one slice.
     #[inline]
-    pub fn run(mut self, target: &mut Target<'_>, call: &mut Call) -> bool {
+    pub fn run(mut self, target: &mut Target<'_>, call: &mut Call) -> Ran {
         let pushable = self.overloaded && target.caller.has(flags::PUSHABLE) && call.attempts <= 1;
         let step = self.poll(target, call, pushable && call.cpu_ns < MAX_PUSHBACK_NS);
+        if call.attempt.expiring {
+            self.now_ms = self.clock.unix_ms();
+        }
+        let heavy = call.footprint() > HEAVY_BYTES || call.attempt.records() > HEAVY_RECORDS;
+        let ran = self.conclude(target, call, step, pushable);
+        if heavy {
+            *self.now_ns = self.clock.now_ns();
+        }
+        ran
+    }
+
+    #[inline]
+    fn conclude(
+        &mut self,
+        target: &mut Target<'_>,
+        call: &mut Call,
+        step: Step,
+        pushable: bool,
+    ) -> Ran {
         let next = match step {
             Step::Done => self.commit(target, call),
-            Step::Yielded | Step::Waiting => self.after_yield(target, call, pushable),
+            Step::Waiting => return Ran::Paused,
+            Step::Yielded => self.after_yield(target, call, pushable),
             Step::Failed | Step::Stopped(_) => self.after_failure(target, call, step),
         };
         match next {
-            Next::Suspend => return false,
+            Next::Suspend => return Ran::Suspended,
             Next::Retry => match self.retry(target, call) {
-                Ok(()) => return false,
+                Ok(()) => return Ran::Suspended,
                 Err(error) => self.fail(target, call, &error),
             },
             Next::Pushback => {
@@ -137,7 +179,7 @@ impl Slice<'_> {
             Next::Fail(error) => self.fail(target, call, &error),
         }
         call.reset(self.runner);
-        true
+        Ran::Ended
     }
 
     #[inline]
@@ -160,6 +202,7 @@ impl Slice<'_> {
             slice_ends_ns: began_ns + if probing { PROBE_SLICE_NS } else { SLICE_NS },
             work: 0,
             stored: false,
+            may_pause: self.may_pause,
         };
         let step = self.runner.poll(program, invocation, &mut view);
         *self.now_ns = self.clock.now_ns();
@@ -182,7 +225,7 @@ impl Slice<'_> {
         let (heap, Attempt { pinned, transaction, now_ms, .. }) =
             (target.tenant.heap(), &call.attempt);
         let Some((pin, stamp)) = pinned else { return true };
-        let unexpired = *now_ms == self.now_ms;
+        let unexpired = !call.attempt.expiring || *now_ms == self.now_ms;
         (unexpired
             && (heap.is_unchanged_since(*stamp)
                 || call.slices == 1 && transaction.reads().len() == 1))
@@ -310,8 +353,11 @@ impl Slice<'_> {
 
     #[cold]
     fn trace(&mut self, target: &Target<'_>, attempt: &Attempt, status: Status, reply: &[u8]) {
-        let body = self.report.trace(attempt, status, reply);
-        if body.len() <= MAX_MESSAGE_BYTES {
+        // A trace can be megabytes long, so its buffers are not kept.
+        let mut report = Report::default();
+        let fits = attempt.key_and_value_bytes() + reply.len() <= MAX_MESSAGE_BYTES;
+        let body = fits.then(|| report.trace(attempt, status, reply));
+        if let Some(body) = body.filter(|body| body.len() <= MAX_MESSAGE_BYTES) {
             self.replies.answer(self.out, target.caller, target.tenant, Status::Ok, body);
         } else {
             let error = Error::new(ErrorCode::TooLarge, "the trace exceeds one reply's 2,112 KiB");

@@ -28,6 +28,10 @@ pub(crate) struct Attempt {
     pub log: Vec<String>,
     /// Why the store ended it, when it says [`Stop::Other`].
     pub refusal: Option<Error>,
+    /// Whether it has read a record that will expire.
+    pub expiring: bool,
+    /// The hashes of the multiget that it has paused for.
+    pub announced: Vec<u64>,
     /// By handle. A handle is never reused within an attempt.
     drafts: Vec<Option<Draft>>,
     read_bytes: usize,
@@ -41,6 +45,11 @@ impl Attempt {
     pub fn footprint(&self) -> usize {
         let entries = self.transaction.reads().len() + self.writes;
         self.reply.capacity() + 2 * (self.read_bytes + entries * ENTRY_BYTES)
+    }
+
+    /// The size of what it has read the keys of, and written.
+    pub fn key_and_value_bytes(&self) -> usize {
+        self.read_bytes + self.write_bytes
     }
 
     /// How many records it has touched.
@@ -58,6 +67,8 @@ impl Attempt {
         self.reply.clear();
         self.log.clear();
         self.drafts.clear();
+        self.announced.clear();
+        self.expiring = false;
         (self.pinned, self.refusal) = (None, None);
         (self.read_bytes, self.write_bytes, self.writes) = (0, 0, 0);
     }
@@ -75,6 +86,7 @@ pub(crate) struct View<'a> {
     pub work: u32,
     /// Whether a store call has been made since the extension last asked about its slice.
     pub stored: bool,
+    pub may_pause: bool,
 }
 
 impl View<'_> {
@@ -124,7 +136,8 @@ unsafe impl Host for View<'_> {
 
     fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
         self.stored = true;
-        let Attempt { pinned, transaction, read_bytes, now_ms, writes, .. } = &mut *self.attempt;
+        let Attempt { pinned, transaction, read_bytes, now_ms, writes, expiring, .. } =
+            &mut *self.attempt;
         let (heap, hash) = (self.heap, self.heap.hash(table, key));
         let record = if *writes > 0 && transaction.written(hash, table, key).is_some() {
             transaction.written(hash, table, key).flatten()
@@ -136,6 +149,7 @@ unsafe impl Host for View<'_> {
             let (pin, _) = pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
             let record = heap.get(pin, hash, table, key, *now_ms);
             transaction.read(hash, table, key, record.map_or(0, |record| record.version()));
+            *expiring |= record.is_some_and(|record| record.expires_at_ms() != 0);
             record
         };
         Ok(record.map_or(Lookup::Absent, |record| Lookup::Found {
@@ -146,8 +160,16 @@ unsafe impl Host for View<'_> {
     }
 
     fn announce(&mut self, table: u64, keys: Keys<'_>) -> Result<bool, Stop> {
-        plain::prefetch(self.heap, keys.map(|key| (table, key)));
-        Ok(true)
+        let (heap, announced) = (self.heap, &mut self.attempt.announced);
+        if !announced.is_empty() {
+            announced.clear();
+        } else if self.may_pause {
+            let hashes = keys.take(plain::STAGE).map(|key| heap.hash(table, key));
+            announced.extend(hashes.inspect(|&hash| heap.prefetch_bucket(hash)));
+        } else {
+            plain::prefetch(heap, keys.map(|key| (table, key)));
+        }
+        Ok(announced.is_empty())
     }
 
     fn alloc(&mut self, table: u64, key: &[u8], len: usize) -> Result<(u64, &mut [u8]), Stop> {

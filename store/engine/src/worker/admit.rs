@@ -3,25 +3,22 @@
 use alloc::borrow::Cow;
 
 use skelf_wire::{
-    Call, Codec, Frame, Header, Kind, Malformed, Missing, Part, Request, Rest, Status, flags,
+    BURST_PARTS, Codec, Frame, Header, Kind, Malformed, Missing, Part, Request, Rest, Status, flags,
 };
 
 use super::Core;
-use super::schedule::Task;
-use crate::call::{SLICE_NS, Target};
+use super::arrival::ARRIVAL_SHARE_NS;
 use crate::connection::Progress;
 use crate::queue::Caller;
 use crate::replies::Replies;
-use crate::routes::{Callee, Route};
+use crate::routes::Route;
 use crate::window::Admission;
 use crate::{Outbox, Peer};
 
-/// The time that one tenant gets on arrival in one turn. Its further requests wait in its lane.
-const ARRIVAL_SHARE_NS: u32 = 100_000;
+/// What sending one part of a kept reply counts as, against its tenant's time.
+const PART_NS: u32 = 300;
 /// A tenant's multigets and commits pass its waiting calls until it is this far beyond its share.
 const MAX_OVERTAKING_LEAD_NS: u64 = 1_000_000;
-/// A callee's guess is learnt from one call in this many.
-const CALLS_PER_GUESS: u64 = 256;
 
 impl Core {
     /// Serves any frame of an open connection.
@@ -31,7 +28,6 @@ impl Core {
         route: &mut Route,
         frame: &Frame<'_>,
         peer: Peer,
-        arrived_ns: u64,
         out: &mut dyn Outbox,
     ) -> Result<(), Malformed> {
         let Frame { header, body } = frame;
@@ -46,7 +42,7 @@ impl Core {
             | Kind::Call
             | Kind::Commit
             | Kind::Fetch => {
-                return self.admit(route, header, Cow::Borrowed(body), peer, arrived_ns, out);
+                return self.admit(route, header, Cow::Borrowed(body), peer, out);
             }
             Kind::Part => self.part(route, header, &Part::parse(body)?, peer, out)?,
             Kind::Pull => {
@@ -76,6 +72,14 @@ impl Core {
         wanted: Option<Missing>,
         out: &mut dyn Outbox,
     ) {
+        if admission == Admission::Resend {
+            // A few bytes can ask for many. What is dropped here, the client asks for again.
+            if *self.shares.of(route.tenant.id()) >= ARRIVAL_SHARE_NS {
+                return;
+            }
+            let parts = wanted.map_or(BURST_PARTS as u32, |wanted| wanted.mask.count_ones());
+            *self.shares.of(route.tenant.id()) += parts * PART_NS;
+        }
         let packer = &mut self.replies.packer;
         match admission {
             Admission::Run | Admission::Stale => {}
@@ -119,7 +123,7 @@ impl Core {
             Ok(Progress::Partial(_)) => {}
             Ok(Progress::Whole(body)) => {
                 drop(state);
-                return self.admit(route, header, Cow::Owned(body), peer, self.now_ns, out);
+                return self.admit(route, header, Cow::Owned(body), peer, out);
             }
             Err(mut error) => {
                 // A final answer lets its successors go, which must not happen before its turn.
@@ -142,7 +146,6 @@ impl Core {
         header: &Header,
         body: Cow<'_, [u8]>,
         peer: Peer,
-        arrived_ns: u64,
         out: &mut dyn Outbox,
     ) -> Result<(), Malformed> {
         let mut state = route.connection.state.lock();
@@ -156,7 +159,7 @@ impl Core {
             return Ok(());
         }
         let caller = Caller::Wire { connection: &route.connection, header, peer };
-        let (tenant, limit) = (&route.tenant, route.policy.limits.queued);
+        let (tenant, limit) = (&route.tenant, route.limits.queued);
         let queued = if header.has(flags::ORDERED) && !state.window.has_turn(header) {
             // Half of the places stay free for the predecessors that parked requests wait for.
             let parked =
@@ -181,7 +184,7 @@ impl Core {
                 && (!self.lanes.has(tenant.id()) || overtakes())
                 && *self.shares.of(tenant.id()) < ARRIVAL_SHARE_NS;
             if on_arrival {
-                return self.serve_now(route, header, &body, peer, arrived_ns, out);
+                return self.serve_now(route, header, &body, peer, out);
             }
             self.job(caller, tenant, body, limit).map(|job| self.enqueue(job))
         };
@@ -189,89 +192,5 @@ impl Core {
             self.replies.fail(out, caller, tenant, &error);
         }
         Ok(())
-    }
-
-    /// Serves a request whose cost is unknown, and opens its tenant's lane if that was high.
-    #[inline]
-    fn serve_now(
-        &mut self,
-        route: &mut Route,
-        header: &Header,
-        body: &[u8],
-        peer: Peer,
-        arrived_ns: u64,
-        out: &mut dyn Outbox,
-    ) -> Result<(), Malformed> {
-        if !core::mem::replace(&mut self.now_is_fresh, true) {
-            self.now_ns = self.store.platform.now_ns();
-        }
-        let (began_ns, mut served) = (self.now_ns, Ok(()));
-        match Some(body).filter(|_| header.kind == Kind::Call).map(Call::parse) {
-            Some(Ok(call)) if route.aim(call.name) => {
-                self.call_now(route, header, body, call.args.0, peer, arrived_ns, out);
-                self.turn.work_ns += self.now_ns.saturating_sub(began_ns);
-            }
-            _ => {
-                let caller = Caller::Wire { connection: &route.connection, header, peer };
-                served =
-                    self.operate(caller, &route.tenant, Request::parse(header.kind, body), out);
-                self.now_ns = self.store.platform.now_ns();
-            }
-        }
-        let used_ns = self.now_ns.saturating_sub(began_ns);
-        let share = self.shares.of(route.tenant.id());
-        *share = share.saturating_add(used_ns.try_into().unwrap_or(u32::MAX));
-        if used_ns >= SLICE_NS {
-            self.lanes.charge(route.tenant.id(), used_ns);
-            self.turn.charged_ns += used_ns;
-        }
-        served
-    }
-
-    /// Runs a call's first slice straight from its packet. Only one that needs more is copied.
-    #[inline]
-    #[allow(clippy::too_many_arguments, reason = "they are all borrowed from one frame")]
-    fn call_now(
-        &mut self,
-        route: &mut Route,
-        header: &Header,
-        body: &[u8],
-        args: &[u8],
-        peer: Peer,
-        arrived_ns: u64,
-        out: &mut dyn Outbox,
-    ) {
-        let Route {
-            tenant,
-            connection,
-            policy,
-            callee: Some(Callee { function, guess, stats }),
-            ..
-        } = route
-        else {
-            return;
-        };
-        let (caller, limits) = (Caller::Wire { connection, header, peer }, &policy.limits);
-        if self.refuse_if_throttled(caller, tenant, out) {
-            return;
-        }
-        let guess = stats.calls.is_multiple_of(CALLS_PER_GUESS).then_some(guess);
-        let mut target =
-            Target { caller, tenant, limits, function, args, arrived_ns, stats, guess };
-        let (slice, call) = self.slice(out);
-        if slice.run(&mut target, call) {
-            return;
-        }
-        match self.job(caller, tenant, Cow::Borrowed(body), limits.queued) {
-            Ok(job) => {
-                let call =
-                    core::mem::replace(&mut self.call, self.spare_calls.pop().unwrap_or_default());
-                self.suspend(Task { job, function: function.clone(), limits: *limits, call }, out);
-            }
-            Err(error) => {
-                self.call.reset(&mut self.runner);
-                self.replies.fail(out, caller, tenant, &error);
-            }
-        }
     }
 }

@@ -1,6 +1,7 @@
 //! One core's share of the engine.
 
 mod admit;
+mod arrival;
 mod receive;
 mod schedule;
 
@@ -11,6 +12,7 @@ use skelf_loader::Runner;
 use skelf_wire::stats::WorkerStats;
 use skelf_wire::{Call as CallRequest, Codec, ErrorCode, MAX_MESSAGE_BYTES, Rest};
 
+use self::arrival::Paused;
 use self::receive::Shares;
 use self::schedule::Task;
 use crate::call::{Call, Report};
@@ -24,6 +26,9 @@ use crate::{Activity, Error, Outbox, Store, Tenant};
 
 /// How often a busy worker publishes its counters and lets go of what has been removed.
 const TICK_NS: u64 = 100_000_000;
+
+/// While lanes have more to do, their replies gather for this long.
+const MAX_REPLY_DELAY_NS: u64 = 40_000;
 
 /// Serves requests on one core.
 pub struct Worker {
@@ -48,14 +53,17 @@ struct Core {
     costs: Costs,
     scratch: Scratch,
     report: Report,
-    /// The state of the call being served on arrival.
-    call: Call,
-    spare_calls: Vec<Call>,
+    /// At most one for each frame of a stage.
+    paused: Vec<Paused>,
+    #[allow(clippy::vec_box, reason = "a call is large, and changes hands on every request")]
+    spare_calls: Vec<Box<Call>>,
     spare_bodies: Vec<Vec<u8>>,
     stats: WorkerStats,
     turn: Turn,
     now_ns: u64,
     now_ms: u64,
+    /// When replies were last sent.
+    sent_ns: u64,
     /// Whether nothing of note has been done since `now_ns` was read.
     now_is_fresh: bool,
     /// Decides, turn by turn, between starting a request and resuming one.
@@ -65,7 +73,10 @@ struct Core {
 /// What has happened since the last call of [`Worker::run`].
 #[derive(Default)]
 struct Turn {
+    arrived_ns: u64,
     requests: u64,
+    /// The place in its stage of the frame being served.
+    position: usize,
     /// Frames that have arrived and not been looked at.
     unread: usize,
     /// Time in extensions and in lanes, which is no part of the cost of dispatch.
@@ -102,13 +113,14 @@ impl Worker {
             costs: Costs::new(),
             scratch: Scratch::default(),
             report: Report::default(),
-            call: Call::default(),
+            paused: Vec::new(),
             spare_calls: Vec::new(),
             spare_bodies: Vec::new(),
             stats: WorkerStats::default(),
             turn: Turn::default(),
             now_ns: 0,
             now_ms: 0,
+            sent_ns: 0,
             now_is_fresh: false,
             coin: 0,
         };
@@ -161,7 +173,10 @@ impl Worker {
         if core::mem::replace(&mut self.flushes, flushes) != flushes {
             core.replies.release(out);
         }
-        core.send(out);
+        core.wake();
+        if core.shares.any_served() || core.lanes.is_empty() {
+            core.send(out);
+        }
         core.now_ns = core.store.platform.now_ns();
         let began_ns = self.turn_began_ns.unwrap_or(core.now_ns);
         let Turn { requests, work_ns, charged_ns, .. } = core::mem::take(&mut core.turn);
@@ -179,7 +194,10 @@ impl Worker {
         let worked = requests > 0 || !core.lanes.is_empty();
         if !core.lanes.is_empty() {
             core.run_lanes(out, served > 0);
-            core.send(out);
+            // A system call for each slice would cost as much as the slices do.
+            if core.backlog() == 0 || core.now_ns >= core.sent_ns + MAX_REPLY_DELAY_NS {
+                core.send(out);
+            }
             core.now_ns = core.store.platform.now_ns();
         }
         if worked {
@@ -225,10 +243,21 @@ impl Core {
         self.now_is_fresh = true;
     }
 
-    /// Sends what has been packed, and marks the worker as awake.
+    /// How many requests are waiting or part-run.
+    #[inline]
+    fn backlog(&self) -> usize {
+        self.store.seats[self.index].waiting.len() + self.lanes.started()
+    }
+
+    /// Sends what has been packed.
     fn send(&mut self, out: &mut dyn Outbox) {
         self.replies.packer.flush(out);
         out.flush();
+        self.sent_ns = self.now_ns;
+    }
+
+    /// Shows the others that this worker no longer rests.
+    fn wake(&self) {
         if self.store.resting.load(Relaxed) >> self.index & 1 == 1 {
             self.store.resting.fetch_and(!(1 << self.index), SeqCst);
         }

@@ -1,15 +1,23 @@
 //! Takes frames off the network in stages, so that the cache misses of a batch overlap.
 
+use alloc::{sync::Arc, vec::Vec};
+
 use arrayvec::ArrayVec;
 use skelf_wire::{
     Call, Codec, ErrorCode, Frame, Frames, Header, Hello, Key, Kind, MAX_BODY_BYTES, MAX_KEY_BYTES,
     Malformed, Prove, Reader, Rest, Status, flags,
 };
 
+use super::arrival::Paused;
 use super::{Core, Worker};
 use crate::plain::{STAGE, on_wire};
-use crate::routes::Route;
+use crate::routes::{Route, Routes};
 use crate::{Datagram, Outbox, Peer};
+
+/// While one paused call runs, the records of this many after it are on their way.
+const PREFETCH_AHEAD: usize = 4;
+/// What the body of a put with no condition or expiry holds beside its key and value.
+const PUT_FIELDS_BYTES: usize = 22;
 
 /// A frame on its way through the stages.
 struct Staged<'a> {
@@ -43,6 +51,10 @@ impl Shares {
         &mut entry.1
     }
 
+    pub fn any_served(&self) -> bool {
+        self.served > 0
+    }
+
     /// Returns how many tenants were served on arrival.
     pub fn end_turn(&mut self) -> u64 {
         self.turn = self.turn.wrapping_add(1);
@@ -59,7 +71,7 @@ impl Worker {
         self.core.read_clocks();
         self.turn_began_ns.get_or_insert(self.core.now_ns);
         self.core.stats.datagrams += datagrams.len() as u64;
-        let arrived_ns = self.core.now_ns;
+        self.core.turn.arrived_ns = self.core.now_ns;
         let mut stage = ArrayVec::<Staged<'_>, STAGE>::new();
         for (index, &Datagram { peer, payload }) in datagrams.iter().enumerate() {
             self.core.stats.malformed += u64::from(payload.first().is_none_or(|&byte| byte == 0));
@@ -68,44 +80,68 @@ impl Worker {
                     self.core.stats.malformed += 1;
                     break;
                 };
-                self.routes.prefetch(frame.header.connection);
+                self.routes.prefetch(frame.header.connection, frame.header.kind == Kind::Call);
                 stage.push(Staged { frame, peer, hash: None });
                 if stage.is_full() {
-                    self.serve_stage(&mut stage, datagrams.len() - 1 - index, arrived_ns, out);
+                    self.serve_stage(&mut stage, datagrams.len() - 1 - index, out);
                 }
             }
         }
-        self.serve_stage(&mut stage, 0, arrived_ns, out);
+        self.serve_stage(&mut stage, 0, out);
     }
 
     fn serve_stage(
         &mut self,
         stage: &mut ArrayVec<Staged<'_>, STAGE>,
         datagrams_left: usize,
-        arrived_ns: u64,
         out: &mut dyn Outbox,
     ) {
         self.prefetch(stage);
         self.core.now_is_fresh = false;
         self.core.turn.requests += stage.len() as u64;
         self.core.turn.unread = stage.len() + datagrams_left;
-        for Staged { frame, peer, hash } in &*stage {
+        for (position, Staged { frame, peer, hash }) in stage.iter().enumerate() {
             let core = &mut self.core;
             core.turn.unread -= 1;
+            core.turn.position = position;
             let header = &frame.header;
             let served = match self.routes.find(&core.store, header.connection, peer.addr) {
                 Some(route) => {
                     if core.quick_get(route, frame, *peer, *hash, out) {
                         continue;
                     }
-                    core.serve(route, frame, *peer, arrived_ns, out)
+                    core.serve(route, frame, *peer, out)
                 }
                 None => core.greet(frame, *peer, out),
             };
             core.stats.malformed += u64::from(served.is_err());
         }
+        if !self.core.paused.is_empty() {
+            self.unpause(stage, out);
+        }
         stage.clear();
         self.core.queue_unparked();
+    }
+
+    /// Loads the records that the stage's paused calls asked for, and lets each go on.
+    fn unpause(&mut self, stage: &[Staged<'_>], out: &mut dyn Outbox) {
+        let (core, mut paused) = (&mut self.core, Vec::new());
+        core::mem::swap(&mut paused, &mut core.paused);
+        let prefetch = |routes: &Routes, paused: &Paused| {
+            if let Some(route) = routes.peek(stage[paused.position].frame.header.connection) {
+                paused.call.prefetch_announced(route.tenant.heap());
+            }
+        };
+        paused.iter().take(PREFETCH_AHEAD).for_each(|paused| prefetch(&self.routes, paused));
+        let mut rest = paused.drain(..);
+        while let Some(next) = rest.next() {
+            rest.as_slice().get(PREFETCH_AHEAD - 1).inspect(|later| prefetch(&self.routes, later));
+            let Staged { frame, peer, .. } = &stage[next.position];
+            let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
+            core.unpause(next, route, frame, *peer, out);
+        }
+        drop(rest);
+        core.paused = paused;
     }
 
     /// Each pass starts the loads that the next one needs.
@@ -114,14 +150,24 @@ impl Worker {
         let route = |staged: &Staged<'_>| self.routes.peek(staged.frame.header.connection);
         for staged in &*stage {
             let Some(route) = route(staged) else { continue };
-            skelf_table::prefetch(&*route.tenant);
-            if staged.frame.header.kind != Kind::Get {
-                skelf_table::prefetch(&*route.connection);
-                skelf_table::prefetch(&route.callee);
+            let header = &staged.frame.header;
+            skelf_table::prefetch(Arc::as_ptr(&route.tenant));
+            if header.kind != Kind::Get {
+                route.connection.prefetch(header.id);
+            }
+            if let (Kind::Call, Some(callee)) = (header.kind, &route.callee) {
+                skelf_table::prefetch(Arc::as_ptr(&callee.function));
             }
         }
-        for route in stage.iter().filter_map(route) {
+        for staged in &*stage {
+            let Some(route) = route(staged) else { continue };
             route.tenant.heap().prefetch_heap(self.core.index);
+            if staged.frame.header.kind == Kind::Put {
+                route
+                    .tenant
+                    .heap()
+                    .prefetch_for_put(staged.frame.body.len().saturating_sub(PUT_FIELDS_BYTES));
+            }
         }
         for staged in &mut *stage {
             let Some(route) = route(staged) else { continue };

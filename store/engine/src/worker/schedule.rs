@@ -1,7 +1,7 @@
 //! Runs the requests that had to wait: by lane, a slice at a time, stealing when there are none.
 
 use alloc::borrow::{Cow, ToOwned};
-use alloc::sync::Arc;
+use alloc::{boxed::Box, sync::Arc};
 use core::sync::atomic::Ordering::Relaxed;
 
 use skelf_wire::stats::CallStats;
@@ -10,7 +10,7 @@ use skelf_wire::{
 };
 
 use super::Core;
-use crate::call::{Call, SLICE_NS, Slice, Target};
+use crate::call::{Call, Ran, SLICE_NS, Slice, Target};
 use crate::extension::Function;
 use crate::plain::Operation;
 use crate::queue::{Caller, Job, Origin, Place};
@@ -29,7 +29,7 @@ const MAX_SPARE_BODIES: usize = 1024;
 /// A call between slices.
 pub(super) struct Task {
     /// Dropped first: it points into the job's body and the function's code.
-    pub call: Call,
+    pub call: Box<Call>,
     pub job: Job,
     pub function: Arc<Function>,
     pub limits: Limits,
@@ -164,7 +164,7 @@ impl Core {
             stats,
             guess: None,
         };
-        let ended = self.slice(out).0.run(&mut target, call);
+        let ended = self.slice(out, false).run(&mut target, call) == Ran::Ended;
         tenant.count_calls(function, stats);
         if ended { self.retire_task(task) } else { self.suspend(task, out) }
     }
@@ -238,12 +238,13 @@ impl Core {
         Ok(())
     }
 
-    /// What one slice needs, and the state for a call that is served on arrival.
+    /// What one slice needs.
     #[inline]
-    pub(super) fn slice<'a>(&'a mut self, out: &'a mut dyn Outbox) -> (Slice<'a>, &'a mut Call) {
-        let backlog = self.store.seats[self.index].waiting.len() + self.lanes.started();
-        let slice = Slice {
+    pub(super) fn slice<'a>(&'a mut self, out: &'a mut dyn Outbox, may_pause: bool) -> Slice<'a> {
+        let backlog = self.backlog() + self.paused.len();
+        Slice {
             out,
+            may_pause,
             replies: &mut self.replies,
             runner: &mut self.runner,
             report: &mut self.report,
@@ -253,8 +254,7 @@ impl Core {
             overloaded: backlog + self.turn.unread >= OVERLOAD_BACKLOG,
             now_ns: &mut self.now_ns,
             now_ms: self.now_ms,
-        };
-        (slice, &mut self.call)
+        }
     }
 }
 
