@@ -90,6 +90,7 @@ pub const REFUSED: &[(&str, &[&str])] = &[
         "pub fn f(c: bool) -> u8 {\n let g = if c { || 1 } else { || 2 }; // <-\n g()\n}",
         "pub fn f() -> u8 {\n let cell: core::cell::LazyCell<u8> = core::cell::LazyCell::new(|| 1); // <-\n *cell\n}",
         "fn a() {} fn b() {}\npub const N: usize = [a, b].len(); // <-",
+        "fn a() {} fn b() {}\npub fn alloc1(i: usize) { (const { [a, b] })[i]() } // <-",
     ]),
     ("function-object", &[
         "fn f(_: &dyn Fn(u8)) {}",

@@ -14,7 +14,7 @@ pub(crate) fn check_mir(judged: &Judged, listing: &str) -> Result<(), Vec<Refusa
     for line in listing.lines() {
         // The bytes of constants are listed as blocks of their own, and may spell anything.
         if !line.starts_with(' ') {
-            in_data = line.starts_with("alloc");
+            in_data = starts_data(line);
         }
         if in_data {
             continue;
@@ -40,6 +40,12 @@ pub(crate) fn check_mir(judged: &Judged, listing: &str) -> Result<(), Vec<Refusa
         }
     }
     super::verdict(refusals)
+}
+
+/// Whether this is `alloc7 (size: ..`, and not a `const` block in a function such as `allocate`.
+fn starts_data(line: &str) -> bool {
+    let number = line.strip_prefix("alloc").and_then(|rest| rest.split_once(" ("));
+    number.is_some_and(|(number, _)| number.parse::<u64>().is_ok())
 }
 
 /// Splits a line into words and single marks, leaving out literals, and returns its comment.
