@@ -12,7 +12,7 @@ pub fn extension(case: &str) -> (String, usize) {
 
 #[rustfmt::skip]
 pub const REFUSED: &[(&str, &[&str])] = &[
-    ("syntax", &["\nfn f() { let = 1; } // <-"]),
+    ("syntax", &["\nfn f() { let = 1; } // <-", "#!\u{a0}[doc = \"\nfn unseen() {} // \"]"]),
     ("unsafe", &[
         "fn f(p: *const u8) -> u8 {\n unsafe { *p } // <-\n}",
         "unsafe fn f() {}",

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
@@ -61,6 +61,11 @@ pub fn parse(tokens: TokenStream) -> Result<syn::File, Finding> {
 
 fn parse_module(path: &str, text: &str) -> Result<Module, Finding> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    // rustc may drop such a line as a shebang, and then read as code what is a string here.
+    if text.starts_with("#!") && !text.starts_with("#![") {
+        let found = "a first line that starts with `#!` but not with `#![`";
+        return Err(Finding::new(Span::call_site(), Rule::Syntax, found));
+    }
     let mut unused = Unused(Vec::new());
     unused.visit_file(&parse(tokens::lex(&text)?)?);
     let text = blank(&text, unused.0);
