@@ -105,12 +105,18 @@ impl Visit<'_> for Unused {
     fn visit_item(&mut self, item: &syn::Item) {
         let attrs = match item {
             syn::Item::Const(item) => &item.attrs,
+            syn::Item::Enum(item) => &item.attrs,
             syn::Item::ExternCrate(item) => &item.attrs,
             syn::Item::Fn(item) => &item.attrs,
+            syn::Item::ForeignMod(item) => &item.attrs,
             syn::Item::Impl(item) => &item.attrs,
+            syn::Item::Macro(item) => &item.attrs,
             syn::Item::Mod(item) => &item.attrs,
             syn::Item::Static(item) => &item.attrs,
             syn::Item::Struct(item) => &item.attrs,
+            syn::Item::Trait(item) => &item.attrs,
+            syn::Item::Type(item) => &item.attrs,
+            syn::Item::Union(item) => &item.attrs,
             syn::Item::Use(item) => &item.attrs,
             _ => return,
         };

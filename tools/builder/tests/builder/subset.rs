@@ -62,7 +62,6 @@ fn ordinary_code_passes_and_only_its_entry_points_are_exported() {
 
 #[test]
 fn deep_nesting_is_refused_before_it_can_overflow_the_stack() {
-    let check = |text: String| skelf_builder::check(&Source::single("deep", text).unwrap());
     for (open, close) in
         [("(", ")"), ("&", ""), ("|a, b| ", ""), ("return ", ""), ("if a {} else ", ""), ("{", "}")]
     {
@@ -88,5 +87,24 @@ fn damaged_source_and_messages_never_panic_the_parsers() {
         let (from, to) = (rng.usize(..bytes.len()), rng.usize(..bytes.len()));
         bytes[to] = if rng.bool() { bytes[from] } else { rng.u8(..) };
         skelf_builder::fuzz::fuzz(&bytes);
+    }
+}
+
+fn check(text: String) -> Result<(), BuildError> {
+    skelf_builder::check(&Source::single("case", text).unwrap())
+}
+
+#[test]
+fn every_kind_of_item_may_do_anything_in_tests() {
+    for item in [
+        "enum E { A(fn()) }",
+        "unsafe extern \"C\" {}",
+        "macro_rules! m { () => { println!() } }",
+        "trait T<'a> {}",
+        "type F = fn();",
+        "union U { f: fn() }",
+    ] {
+        assert!(check(item.into()).is_err(), "{item}");
+        check(format!("#[cfg(test)] {item}")).unwrap();
     }
 }
