@@ -8,18 +8,28 @@ use super::{Judged, exports, modules, shapes, tokens};
 
 /// How many tokens around a finding are compared with the source to place it.
 const CONTEXT_TOKENS: usize = 12;
+/// The expansion is parsed outside the sandbox, where nothing else limits memory.
+const MAX_EXPANDED_BYTES: usize = 8 << 20;
 
 pub fn judge(judged: &Judged, expanded: &str) -> Result<Vec<String>, Vec<Refusal>> {
+    if expanded.len() > MAX_EXPANDED_BYTES {
+        let found = format!("macros that expand to over {} MiB", MAX_EXPANDED_BYTES >> 20);
+        return Err(vec![Refusal {
+            place: Place::start_of(&judged.root),
+            rule: Rule::Size,
+            found,
+        }]);
+    }
     let mut unsafe_code = Vec::new();
     let parsed = tokens::lex(expanded)
         .and_then(|tokens| modules::parse(without_trusted(tokens, &mut unsafe_code)));
     let (mut findings, functions) = match parsed {
         Ok(file) => {
             let names = Names::collect([&file].into_iter());
-            (
-                shapes::judge(&file, &names, shapes::Pass::Expansion),
-                exports::callable(&file, &names),
-            )
+            let findings = shapes::judge(&file, &names, shapes::Pass::Expansion);
+            let functions = exports::callable(&file, &names);
+            names.check_searches(&judged.root)?;
+            (findings, functions)
         }
         Err(finding) => (vec![finding], Vec::new()),
     };
@@ -53,7 +63,8 @@ fn without_trusted(stream: TokenStream, unsafe_code: &mut Vec<Finding>) -> Token
                 let is_derived_body =
                     group.delimiter() == Delimiter::Brace && std::mem::take(&mut derived);
                 derived |= group.delimiter() == Delimiter::Bracket
-                    && group.stream().to_string() == "automatically_derived";
+                    && tokens::word_of(group.stream().into_iter().next().as_ref())
+                        .is_some_and(|word| word == "automatically_derived");
                 let stream = if is_derived_body {
                     group.stream()
                 } else {

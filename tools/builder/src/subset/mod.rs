@@ -48,6 +48,7 @@ pub(crate) fn check_source(source: &Source) -> Result<Judged, Vec<Refusal>> {
             refusals
                 .extend(words.into_iter().chain(shapes).map(|found| found.in_file(&module.path)));
         }
+        names.check_searches(source.root())?;
         verdict(refusals)?;
         let files_to_expand = modules
             .iter()

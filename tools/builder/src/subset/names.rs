@@ -3,11 +3,16 @@
 //! Scopes are ignored: a name means everything that it means anywhere in the crate. That can refuse
 //! a harmless program that reuses a name, and cannot miss a meaning.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use syn::visit::{self, Visit};
 
+use super::rule::{Place, Refusal, Rule};
 use super::{last_word, word};
+
+/// How many names and definitions all the searches in one crate may pass through.
+const MAX_STEPS: usize = 2_000_000;
 
 /// Traits from `core` that may follow `dyn`. None has an associated type.
 const PLAIN_TRAITS: &[&str] =
@@ -102,6 +107,7 @@ pub struct Names {
     traits: BTreeMap<String, Vec<Mentions>>,
     /// Whether the crate names an atomic type, the only way that `core` lets a `static` change.
     pub has_atomics: bool,
+    steps: Cell<usize>,
 }
 
 impl Names {
@@ -109,6 +115,15 @@ impl Names {
         let mut names = Names::default();
         files.for_each(|file| names.visit_file(file));
         names
+    }
+
+    /// Refuses the crate if a search was cut short, since its answer then meant nothing.
+    pub fn check_searches(&self, root: &str) -> Result<(), Vec<Refusal>> {
+        if self.steps.get() <= MAX_STEPS {
+            return Ok(());
+        }
+        let found = "more renames, aliases and supertraits than the builder can follow".into();
+        Err(vec![Refusal { place: Place::start_of(root), rule: Rule::Size, found }])
     }
 
     /// Whether `name`, or anything imported under that name, passes `test`.
@@ -154,8 +169,10 @@ impl Names {
     ) -> BTreeSet<&'a str> {
         let mut waiting: Vec<&str> = from.into_iter().collect();
         let mut reached = BTreeSet::new();
-        while let Some(name) = waiting.pop() {
+        while let Some(name) = waiting.pop().filter(|_| self.steps.get() <= MAX_STEPS) {
+            self.steps.update(|steps| steps + 1);
             if reached.insert(name) {
+                self.steps.update(|steps| steps + via.get(name).map_or(0, Vec::len));
                 let renamed = self.renames.get(name).into_iter().flatten();
                 let mentioned =
                     via.get(name).into_iter().flatten().flat_map(|mentions| &mentions.names);

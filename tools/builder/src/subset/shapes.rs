@@ -10,6 +10,8 @@ use super::rule::{Finding, Rule};
 use super::{attributes, last_word, tokens, word};
 
 const AUTO_TRAITS: &[&str] = &["Freeze", "RefUnwindSafe", "Send", "Sync", "Unpin", "UnwindSafe"];
+/// Finding a span walks all that it covers, so the search stops once there is enough to report.
+const MAX_FINDINGS: usize = 100;
 const CRATES: &[&str] = &["alloc", "core", "skelf_sdk"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,7 +49,7 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn refuse_if(&mut self, broken: bool, at: &impl Spanned, rule: Rule, found: &str) {
-        if broken {
+        if broken && self.findings.len() < MAX_FINDINGS {
             self.findings.push(Finding::new(at.span(), rule, found));
         }
     }
@@ -179,10 +181,6 @@ impl Visit<'_> for Judge<'_> {
             {
                 return;
             }
-            syn::Item::Impl(item) => {
-                self.judge_impl_header(item);
-                self.as_argument(|judge| judge.visit_type(&item.self_ty));
-            }
             syn::Item::Trait(item) => {
                 let has_lifetimes = item.generics.lifetimes().next().is_some();
                 self.refuse_if(
@@ -192,7 +190,6 @@ impl Visit<'_> for Judge<'_> {
                     "a trait with a lifetime parameter",
                 );
             }
-            syn::Item::Type(item) => self.as_argument(|judge| judge.visit_type(&item.ty)),
             _ => {}
         }
         visit::visit_item(self, item);
@@ -210,9 +207,26 @@ impl Visit<'_> for Judge<'_> {
         self.refuse_unknown(matches!(item, syn::ImplItem::Verbatim(_)), item);
         if let syn::ImplItem::Type(item) = item {
             self.judge_associated_type(&item.ident, &item.generics);
-            self.as_argument(|judge| judge.visit_type(&item.ty));
         }
         visit::visit_impl_item(self, item);
+    }
+
+    // Items nest inside types, so a type that was visited twice would double the work at each level.
+    fn visit_item_impl(&mut self, item: &syn::ItemImpl) {
+        self.judge_impl_header(item);
+        item.attrs.iter().for_each(|attribute| self.visit_attribute(attribute));
+        self.visit_generics(&item.generics);
+        item.trait_.iter().for_each(|(_, path, _)| self.visit_path(path));
+        self.as_argument(|judge| judge.visit_type(&item.self_ty));
+        item.items.iter().for_each(|item| self.visit_impl_item(item));
+    }
+
+    fn visit_item_type(&mut self, item: &syn::ItemType) {
+        self.as_argument(|judge| visit::visit_item_type(judge, item));
+    }
+
+    fn visit_impl_item_type(&mut self, item: &syn::ImplItemType) {
+        self.as_argument(|judge| visit::visit_impl_item_type(judge, item));
     }
 
     fn visit_use_name(&mut self, name: &syn::UseName) {

@@ -108,3 +108,33 @@ fn every_kind_of_item_may_do_anything_in_tests() {
         check(format!("#[cfg(test)] {item}")).unwrap();
     }
 }
+
+#[test]
+fn items_nested_in_types_are_judged_once_each() {
+    for (open, close) in [
+        ("type A = [u8; {", "0 }];"),
+        ("impl T for [u8; {", "0 }] {}"),
+        ("impl T for S { type A = [u8; {", "0 }]; }"),
+    ] {
+        let nested = |item| format!("{}{item}{}", open.repeat(64), close.repeat(64));
+        check(nested("")).unwrap();
+        let Err(BuildError::Refused(found)) = check(nested("struct S(fn());")) else {
+            panic!("{open}")
+        };
+        assert_eq!(found[0].rule, Rule::FunctionPointer, "{open}");
+    }
+}
+
+#[test]
+fn what_would_tie_up_the_builder_itself_is_refused() {
+    let renames = (0..1500).map(|n| format!("use T{n} as T{}; impl T1500 for S {{}}\n", n + 1));
+    let long_texts = format!(
+        "macro_rules! m {{ () => {{ const _: &str = {:?}; }} }} {}",
+        "x".repeat(100_000),
+        "m!();".repeat(100)
+    );
+    for result in [check(renames.collect()), compile(&long_texts).map(drop)] {
+        let Err(BuildError::Refused(found)) = result else { panic!("{result:?}") };
+        assert_eq!(found[0].rule, Rule::Size);
+    }
+}
