@@ -55,6 +55,8 @@ pub const REFUSED: &[(&str, &[&str])] = &[
         "#[path = \"/etc/passwd\"] mod m;",
         "#[doc = include_str!(\"/etc/passwd\")] fn f() {}",
         "use core::include as vec;",
+        "macro_rules! m { ($n:tt $b:tt) => { $n $b (\"TMPDIR\") } }\nconst S: &str = m!(env !); // <-",
+        "macro_rules! m { ($n:tt $b:tt) => { $n $b (\"/dev/null\"); } }\nm!(include !); // <-",
     ]),
     ("crate", &[
         "extern crate std;",

@@ -31,6 +31,8 @@ const TENANT: &[&str] = &[
     "--allow=warnings",
 ];
 
+const EXPAND: &[&str] = &["-Zunpretty=expanded", "-o/out/expanded", "--emit=dep-info=/out/inputs"];
+
 /// MIR is left unoptimised, so that it holds the tenant's code and nothing inlined. LLVM does the rest.
 const COMPILE: &[&str] = &[
     "--emit=link,mir=/out/mir",
@@ -82,10 +84,9 @@ fn judge_expansion(sandbox: &Sandbox, judged: &Judged) -> Result<Vec<String>, Bu
         .files_to_expand
         .iter()
         .try_for_each(|(path, text)| sandbox.write(&format!("src/{path}"), text))?;
-    sandbox.rustc(
-        [COMMON, CODE, TENANT, &[&judged.root, "-Zunpretty=expanded", "-o/out/expanded"]].concat(),
-    )?;
-    Ok(subset::check_expansion(judged, &sandbox.read_text("out/expanded")?)?)
+    sandbox.rustc([COMMON, CODE, TENANT, EXPAND, &[&judged.root]].concat())?;
+    let (expanded, inputs) = (sandbox.read_text("out/expanded")?, sandbox.read_text("out/inputs")?);
+    Ok(subset::check_expansion(judged, &expanded, &inputs)?)
 }
 
 fn judge_mir(sandbox: &Sandbox, judged: &Judged) -> Result<(), BuildError> {

@@ -103,7 +103,7 @@ fn is_pin_body(token: &TokenTree) -> bool {
 type Leaf = (LineColumn, String);
 
 /// Every token but the brackets, in order.
-fn leaves(text: &str) -> Vec<Leaf> {
+pub fn leaves(text: &str) -> Vec<Leaf> {
     let mut leaves = Vec::new();
     tokens::for_each_level(&tokens::lex(text).unwrap_or_default(), &mut |level| {
         let plain = level.iter().filter(|token| !matches!(token, TokenTree::Group(_)));

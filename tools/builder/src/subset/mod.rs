@@ -9,6 +9,7 @@
 mod attributes;
 mod expansion;
 mod exports;
+mod inputs;
 mod mir;
 mod modules;
 mod names;
@@ -59,12 +60,16 @@ pub(crate) fn check_source(source: &Source) -> Result<Judged, Vec<Refusal>> {
     })
 }
 
-/// Judges the expanded crate, and returns the names of its callable functions.
+/// Judges the expanded crate and what rustc read for it, and returns the names of its callable functions.
 pub(crate) fn check_expansion(
     judged: &Judged,
     expanded: &str,
+    inputs: &str,
 ) -> Result<Vec<String>, Vec<Refusal>> {
-    on_parser_thread(&judged.root, || expansion::judge(judged, expanded))
+    on_parser_thread(&judged.root, || {
+        inputs::judge(judged, inputs)?;
+        expansion::judge(judged, expanded)
+    })
 }
 
 fn verdict(mut refusals: Vec<Refusal>) -> Result<(), Vec<Refusal>> {
