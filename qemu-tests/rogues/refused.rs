@@ -113,6 +113,7 @@ pub const REFUSED: &[(&str, &[&str])] = &[
     ]),
     ("generic-associated-type", &[
         "trait T { type Item<'a>; }",
+        "macro_rules! m { ($($t:tt)*) => { trait T { type Item<$($t)*>; } } } // <-\nm!('a);",
         "trait T { type P; }\nimpl<L> T for L { type P = L where L: T; } // <-",
     ]),
     ("static-impl", &[
@@ -120,13 +121,20 @@ pub const REFUSED: &[(&str, &[&str])] = &[
         "trait T {} type A = &'static str; use A as B;\nimpl T for Option<B> {} // <-",
         "trait T {}\nmacro_rules! m { ($t:ty) => { impl T for $t {} } } // <-\nm!(&'static u8);",
     ]),
-    ("static-bound", &["fn f<T: 'static>() {}", "fn f<'a>() where 'a: 'static {}", "fn f() -> impl Sized + 'static {}"]),
+    ("static-bound", &[
+        "fn f<T: 'static>() {}",
+        "fn f<'a>() where 'a: 'static {}",
+        "fn f() -> impl Sized + 'static {}",
+        "macro_rules! m { ($($t:tt)*) => { fn f<T: $($t)*>() {} } } // <-\nm!('static);",
+    ]),
     ("projection-impl", &[
         "trait T {} impl T for <Vec<u8> as IntoIterator>::Item {}",
+        "trait T {} macro_rules! m { ($($t:tt)*) => { impl<I: Iterator> T for Vec<$($t)*> {} } } // <-\nm!(I::Item);",
         "trait T<U> {} type A<I: Iterator> = I::Item;\nimpl<I: Iterator> T<I> for A<I> {} // <-",
     ]),
     ("closure-impl", &[
         "trait T { type A; } impl<R, F: Fn() -> R> T for F { type A = R; }",
+        "trait T {} macro_rules! m { ($($t:tt)*) => { impl<F: $($t)*> T for F {} } } // <-\nm!(Fn());",
         "trait T {} trait Sub: Fn() {}\nimpl<F> T for F where F: Sub {} // <-",
     ]),
     ("auto-trait", &[
@@ -137,6 +145,7 @@ pub const REFUSED: &[(&str, &[&str])] = &[
     ]),
     ("manual-future", &[
         "struct S; impl Future for S {}",
+        "struct S; macro_rules! m { ($($t:tt)*) => { impl $($t)* for S {} } } // <-\nm!(Future);",
         "use core::future::Future::{self as Later}; struct S;\nimpl Later for S {} // <-",
         "fn f() { core::future::poll_fn(|_| core::task::Poll::Ready(())); }",
         "fn f() { core::task::Context::from_waker(core::task::Waker::noop()); }",
@@ -156,9 +165,14 @@ pub const REFUSED: &[(&str, &[&str])] = &[
         "trait A { type X where Self: Sized; } trait B where Self: A {}\nfn f(_: &dyn B) {} // <-",
         "macro_rules! m { ($($i:tt)*) => { trait Debug: $($i)* {} } } m!(Iterator<Item = u8>);\nfn f(_: &dyn Debug) {} // <-",
     ]),
-    ("type-identity", &["use core::any::Any as A;\nfn f<T: A>() {} // <-", "use core::any::TypeId;"]),
+    ("type-identity", &[
+        "use core::any::Any as A;\nfn f<T: A>() {} // <-",
+        "use core::any::TypeId;",
+        "macro_rules! m { ($($t:tt)*) => { fn f<T: $($t)*>() {} } } // <-\nm!(core::any::Any);",
+    ]),
     ("place-assignment", &[
         "fn f(mut p: &(bool,)) { match p.0 { true if { p = &(false,); false } => {} _ => {} } }",
         "fn f(mut p: &[&[u8]]) -> u8 { p[0][{ p = &[]; 0 }] }",
+        "macro_rules! m { ($($t:tt)*) => { fn f(mut p: &[&[u8]]) -> u8 { p[0][{ p $($t)* &[]; 0 }] } } } // <-\nm!(=);",
     ]),
 ];
