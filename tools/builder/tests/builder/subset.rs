@@ -138,3 +138,15 @@ fn what_would_tie_up_the_builder_itself_is_refused() {
         assert_eq!(found[0].rule, Rule::Size);
     }
 }
+
+#[test]
+fn an_extensions_own_modules_are_not_the_build_host() {
+    let root = extension("mod a; mod inline { mod c; }").0;
+    for folder in ["", "src/"] {
+        let files =
+            [("lib.rs", &*root), ("a/mod.rs", "mod b;"), ("a/b.rs", ""), ("inline/c.rs", "")];
+        let files = files.map(|(path, text)| (format!("{folder}{path}"), text.to_owned()));
+        let compiled = BUILDER.compile(&Source::from_files("case", files.into()).unwrap());
+        assert_eq!(compiled.unwrap().functions, ["run"]);
+    }
+}
