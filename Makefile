@@ -7,4 +7,4 @@ TASKS := build libskelf fuzz demo lint test linux-test qemu-test dpdk-test packa
 .PHONY: $(TASKS)
 $(TASKS):
 	@tools/setup.sh $@
-	@cargo make --quiet $@
+	@cargo make $@
