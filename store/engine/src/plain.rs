@@ -3,7 +3,7 @@
 use alloc::{format, sync::Arc, vec::Vec};
 use core::sync::atomic::Ordering::Relaxed;
 
-use skelf_table::{Draft, Expect, Heap, Meta, Transaction};
+use skelf_table::{Draft, Expect, Heap, Meta, Reach, Transaction};
 use skelf_wire::stats::{CallStats, LogKind};
 use skelf_wire::{
     Change, Codec, Commit, ErrorCode, Fetched, Key, List, MAX_KEY_BYTES, MAX_MESSAGE_BYTES, Put,
@@ -69,7 +69,7 @@ pub(crate) fn prefetch<'k>(heap: &Heap, keys: impl Iterator<Item = (u64, &'k [u8
     let hashes = keys.take(STAGE).map(|(table, key)| heap.hash(table, key));
     let hashes: arrayvec::ArrayVec<u64, STAGE> =
         hashes.inspect(|&hash| heap.prefetch_bucket(hash)).collect();
-    hashes.into_iter().for_each(|hash| heap.prefetch_record(hash));
+    heap.prefetch_records(hashes.iter().copied(), Reach::Whole);
 }
 
 impl Operation<'_> {

@@ -3,10 +3,11 @@
 //! A route saves the directory's lock, and gathers counters so that a get writes no shared line. It
 //! is good while its tenant's generation is unchanged.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::net::SocketAddrV4;
 use core::sync::atomic::Ordering::Relaxed;
 
+use arrayvec::ArrayVec;
 use skelf_wire::Limits;
 use skelf_wire::stats::CallStats;
 
@@ -15,6 +16,9 @@ use crate::connection::Connection;
 use crate::directory::slot_of;
 use crate::extension::Function;
 use crate::{Store, Tenant};
+
+/// How many functions a route remembers.
+const CALLEES: usize = 4;
 
 /// The fields that a get needs come first, and share a cache line.
 #[repr(C, align(64))]
@@ -28,39 +32,69 @@ pub(crate) struct Route {
     /// Whether it is on the list of routes to flush.
     used: bool,
     pub limits: Limits,
-    pub callee: Option<Callee>,
+    pub callees: ArrayVec<Callee, CALLEES>,
 }
 
-/// The function that a connection called last.
-#[repr(C)]
+/// A function that a connection has called lately.
 pub(crate) struct Callee {
     pub function: Arc<Function>,
     pub guess: Option<Guess>,
-    pub stats: CallStats,
+    pub stats: Box<CallStats>,
+    /// Tells names apart, as a rule, without a look at `function`.
+    fingerprint: u32,
+}
+
+#[inline]
+fn fingerprint(name: &[u8]) -> u32 {
+    name.last_chunk().map_or(0, |&end| u32::from_le_bytes(end)) ^ name.len() as u32
 }
 
 impl Route {
-    /// Makes `name` the callee, and returns false if there is no such function.
+    /// The callee that is probably called `name`.
     #[inline]
-    pub fn aim(&mut self, name: &[u8]) -> bool {
-        if self.callee.as_ref().is_some_and(|callee| callee.function.is(name)) {
-            return true;
-        }
-        self.flush_callee();
-        let callee = |function| Callee { function, guess: None, stats: CallStats::default() };
-        self.callee = self.tenant.function(name).map(callee);
-        self.callee.is_some()
+    pub fn likely_callee(&self, name: &[u8]) -> Option<&Callee> {
+        self.callees.iter().find(|callee| callee.fingerprint == fingerprint(name))
     }
 
-    fn flush_callee(&mut self) {
-        if let Some(callee) = &mut self.callee {
-            self.tenant.count_calls(&callee.function, &core::mem::take(&mut callee.stats));
-        }
+    /// Where `name` is in `callees`, if it is there.
+    #[inline]
+    pub fn known_callee(&self, name: &[u8]) -> Option<usize> {
+        let named =
+            |callee: &Callee| callee.fingerprint == fingerprint(name) && callee.function.is(name);
+        self.callees.iter().position(named)
+    }
+
+    /// Where `name` is in `callees`, after adding it if need be. None if there is no such function.
+    #[inline]
+    pub fn callee(&mut self, name: &[u8]) -> Option<usize> {
+        self.known_callee(name).or_else(|| self.add_callee(name))
+    }
+
+    /// Once there is no room, the function takes the place of the one called least.
+    #[cold]
+    fn add_callee(&mut self, name: &[u8]) -> Option<usize> {
+        let function = self.tenant.function(name)?;
+        let stats = if self.callees.is_full() {
+            let least = (0..CALLEES).min_by_key(|&at| self.callees[at].stats.calls)?;
+            let mut old = self.callees.remove(least);
+            old.flush(&self.tenant);
+            old.stats
+        } else {
+            Box::default()
+        };
+        self.callees.push(Callee { function, guess: None, stats, fingerprint: fingerprint(name) });
+        Some(self.callees.len() - 1)
     }
 
     fn flush(&mut self) {
-        self.flush_callee();
+        self.callees.iter_mut().for_each(|callee| callee.flush(&self.tenant));
         self.tenant.reads.fetch_add(core::mem::take(&mut self.reads), Relaxed);
+    }
+}
+
+impl Callee {
+    fn flush(&mut self, tenant: &Tenant) {
+        tenant.count_calls(&self.function, &core::mem::take(&mut *self.stats));
     }
 }
 
@@ -84,11 +118,11 @@ impl Routes {
         self.routes.get(slot_of(id))?.as_ref().filter(|route| route.id == id)
     }
 
-    /// Starts to load the route of `id`: for a call, as far as its first latency buckets.
+    /// Starts to load the route of `id`: for a call, as far as its second callee.
     #[inline]
     pub fn prefetch(&self, id: u64, call: bool) {
         let route = self.routes.as_ptr().wrapping_add(slot_of(id));
-        for line in 0..if call { 4 } else { 1 } {
+        for line in 0..if call { 3 } else { 1 } {
             skelf_table::prefetch(route.wrapping_byte_add(64 * line));
         }
     }
@@ -123,7 +157,7 @@ impl Routes {
             self.routes.resize_with(slot_of(id) + 1, || None);
         }
         let (tenant, addr) = (connection.tenant.clone(), connection.addr);
-        let (limits, callee) = (tenant.policy().limits, None);
+        let (limits, callees) = (tenant.policy().limits, ArrayVec::new());
         let route = Route {
             id,
             generation,
@@ -133,7 +167,7 @@ impl Routes {
             addr,
             used: false,
             limits,
-            callee,
+            callees,
         };
         self.routes[slot_of(id)] = Some(route);
         Some(())

@@ -95,7 +95,7 @@ impl Turn<'_> {
                     break;
                 }
             }
-            batch.iter().for_each(|next| heap.prefetch_record(next.hash));
+            heap.prefetch_records(batch.iter().map(|next| next.hash), skelf_table::Reach::Whole);
             for next in &batch {
                 if output.len() >= OUTPUT_PAUSE_BYTES || cost >= TURN_COST {
                     return Next::More;

@@ -1,17 +1,19 @@
 //! A segment of the index: one page of 64 buckets, each a cache line of eight slots.
 //!
 //! ```text
-//! slot:  | tag 16 | spare 8 | locked 1 | heat 2 | record offset / 8, 37 |
+//! slot:  | tag 16 | spare 6 | lines 2 | locked 1 | heat 2 | record offset / 8, 37 |
 //! hash:  | directory 32 | unused 4 | stride 6 | home bucket 6 | tag 16 |
 //! ```
 //!
-//! A tag of 0 marks an empty slot. The spare byte of a bucket's first slot counts the entries that
+//! A tag of 0 marks an empty slot. The spare bits of a bucket's first slot count the entries that
 //! passed the bucket by because it was full; a lookup stops at the first bucket where that is 0.
-//! Entries never move within a segment.
+//! Entries never move within a segment. `lines` says how many more cache lines than one the record
+//! spans, up to three, so that a prefetch loads neither too little nor too much.
 
 use core::ops::Range;
 
 use crate::memory::{Memory, PAGE};
+use crate::record::{LEAD, Layout};
 
 pub(crate) const BUCKETS: u64 = 64;
 pub(crate) const SLOTS: usize = 512;
@@ -20,8 +22,12 @@ pub(crate) const SLOTS: usize = 512;
 const PROBES_BEFORE_COUNT: u64 = 6;
 const SPLIT_AT: usize = SLOTS * 7 / 8;
 
-const SPARE: u64 = 0xff << 40;
-const ONE_SPARE: u64 = 1 << 40;
+const SPARE: u64 = 0x3f << 42;
+const ONE_SPARE: u64 = 1 << 42;
+const LINES: u64 = 3 << 40;
+const ONE_LINE: u64 = 1 << 40;
+/// The slots whose spare bits hold a retired segment's link. None is the first of its bucket.
+const LINK_SLOTS: [u64; 8] = [1, 2, 3, 4, 5, 6, 7, 9];
 const LOCKED: u64 = 1 << 39;
 const HEAT: u64 = 3 << 37;
 const ONE_HEAT: u64 = 1 << 37;
@@ -38,8 +44,8 @@ pub(crate) struct Slot(pub u64);
 impl Slot {
     pub const EMPTY: Self = Self(0);
 
-    pub fn new(hash: u64, record: u64) -> Self {
-        Self(u64::from(tag_of(hash)) << 48).with_record(record)
+    pub fn new(memory: Memory, hash: u64, record: u64) -> Self {
+        Self(u64::from(tag_of(hash)) << 48).with_record(memory, record)
     }
 
     #[inline(always)]
@@ -52,8 +58,18 @@ impl Slot {
         (self.0 & OFFSET) * 8
     }
 
-    pub fn with_record(self, record: u64) -> Self {
-        Self(self.0 & !OFFSET | (record / 8))
+    pub fn with_record(self, memory: Memory, record: u64) -> Self {
+        let last = (record - LEAD) % 64 + Layout::read(memory, record).block_bytes() - 1;
+        Self(self.0 & !(OFFSET | LINES) | ((last / 64).min(3) * ONE_LINE) | (record / 8))
+    }
+
+    /// Starts to load the first `LINES_WANTED` cache lines of the record, or all if it has fewer.
+    #[inline(always)]
+    pub fn prefetch<const LINES_WANTED: u64>(self, memory: Memory) {
+        let (start, more) = (self.record().wrapping_sub(LEAD), (self.0 & LINES) / ONE_LINE);
+        for line in 0..LINES_WANTED {
+            memory.prefetch(start.wrapping_add(64 * line.min(more)));
+        }
     }
 
     /// Whether a commit of several writes is about to change it. The record may be a draft, which
@@ -78,7 +94,7 @@ impl Slot {
 
     #[inline(always)]
     pub fn spare(self) -> u8 {
-        (self.0 >> 40) as u8
+        ((self.0 & SPARE) / ONE_SPARE) as u8
     }
 }
 
@@ -97,11 +113,10 @@ impl Entry {
 
     /// Starts to load the record's header and the start of its key.
     pub fn prefetch_record(self, memory: Memory) {
-        memory.prefetch(self.slot.record() - 4);
-        memory.prefetch(self.slot.record() + 39);
+        self.slot.prefetch::<2>(memory);
     }
 
-    /// Stores `slot` here, leaving the spare byte as it is.
+    /// Stores `slot` here, leaving the spare bits as they are.
     pub fn set(self, memory: Memory, slot: Slot) {
         let word = memory.word(self.at);
         word.store(word.load() & SPARE | slot.0 & !SPARE);
@@ -232,16 +247,16 @@ impl Segment {
         self.entries(memory).for_each(|entry| entry.prefetch_record(memory));
     }
 
-    /// A retired segment is still being read, so its link hides in six unused spare bytes.
+    /// A retired segment is still being read, so its link hides in unused spare bits.
     pub fn set_link(self, memory: Memory, link: u64) {
-        for byte in 0..6 {
-            let word = memory.word(self.offset() + 8 + 8 * byte);
-            word.store(word.load() & !SPARE | (link >> (8 * byte) & 0xff) << 40);
+        for (digit, slot) in LINK_SLOTS.into_iter().enumerate() {
+            let word = memory.word(self.offset() + 8 * slot);
+            word.store(word.load() & !SPARE | ((link >> (6 * digit) & 0x3f) * ONE_SPARE));
         }
     }
 
     pub fn link(self, memory: Memory) -> u64 {
-        let spare = |byte: u64| Entry::load(memory, self.offset() + 8 + 8 * byte).slot.spare();
-        (0..6).map(|byte| u64::from(spare(byte)) << (8 * byte)).sum()
+        let spare = |slot: u64| Entry::load(memory, self.offset() + 8 * slot).slot.spare();
+        LINK_SLOTS.into_iter().rev().fold(0, |link, slot| link << 6 | u64::from(spare(slot)))
     }
 }

@@ -213,7 +213,7 @@ impl Writer<'_> {
                 self.heap.memory,
                 hash,
                 vacancy,
-                Slot::new(hash, take(&mut draft.offset)),
+                Slot::new(self.heap.memory, hash, take(&mut draft.offset)),
             );
         }
         Ok(())
@@ -247,7 +247,7 @@ impl Writer<'_> {
                 memory,
                 hash,
                 self.vacancy(hash)?,
-                Slot::new(hash, offset).with_lock(true),
+                Slot::new(memory, hash, offset).with_lock(true),
             );
         }
         Ok(())
@@ -267,7 +267,10 @@ impl Writer<'_> {
             Write::Put(draft) => {
                 let offset = take(&mut draft.offset);
                 self.admit(offset, version);
-                entry.set(self.heap.memory, entry.slot.with_record(offset).with_lock(false));
+                entry.set(
+                    self.heap.memory,
+                    entry.slot.with_record(self.heap.memory, offset).with_lock(false),
+                );
                 if entry.slot.record() != offset {
                     self.dismiss(draft.hash, entry);
                 }

@@ -39,6 +39,7 @@ mod mapped;
 mod memory;
 mod pin;
 mod pool;
+mod prefetch;
 mod read;
 mod record;
 mod resize;
@@ -61,8 +62,9 @@ pub use mapped::{Found, MappedError, MappedHeap};
 pub use memory::{Region, prefetch_value as prefetch};
 pub use pin::{Held, Pin, READER_SLOTS};
 pub use pool::Pool;
+pub use prefetch::Reach;
 pub use read::Stamp;
-pub use record::{Meta, Record};
+pub use record::{Meta, Record, same_bytes};
 pub use snapshot::Snapshot;
 pub use transaction::Transaction;
 

@@ -1,17 +1,12 @@
 //! Gets and scans, which take no lock.
 
-use core::mem::offset_of;
-
 use arrayvec::ArrayVec;
 
-use crate::bucket::{Entry, SLOTS, tag_of};
+use crate::bucket::{Entry, SLOTS};
 use crate::heap::{Heap, Shared};
-use crate::memory::Memory;
 use crate::pin::Pin;
-use crate::record::{LEAD, RETIRED, Record};
-use crate::slab::Slabs;
+use crate::record::{RETIRED, Record};
 use crate::sync::relax;
-use crate::writer::State;
 
 /// One call of `scan` reads at most this many segments, of about 300 records each.
 const SCAN_SEGMENTS: usize = 4;
@@ -77,50 +72,6 @@ impl Heap {
     #[inline]
     pub fn hash(&self, table: u64, key: &[u8]) -> u64 {
         self.shared.hasher.hash(table, key)
-    }
-
-    /// Before a staged lookup: starts to load the heap's own lines for reader slot `slot`.
-    #[inline]
-    pub fn prefetch_heap(&self, slot: usize) {
-        let heap = &*self.shared;
-        crate::memory::prefetch_value(heap);
-        crate::memory::prefetch_value(&heap.readers[slot % crate::READER_SLOTS]);
-    }
-
-    /// Before a staged put whose key and value add up to `bytes`: starts to load what it locks.
-    #[inline]
-    pub fn prefetch_for_put(&self, bytes: usize) {
-        let heap = Memory(core::ptr::from_ref(&*self.shared).addr());
-        let state = offset_of!(Shared, state) as u64;
-        // The line before the heap holds its reference count.
-        let class = state + 8 + (offset_of!(State, slabs) + Slabs::class_offset(bytes)) as u64;
-        for offset in [64u64.wrapping_neg(), state - 1, state + 63, state + 127, state + 191, class]
-        {
-            heap.prefetch(offset);
-        }
-    }
-
-    /// The first stage of a lookup: starts to load the key's bucket.
-    #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
-        let memory = self.shared.memory;
-        memory.prefetch(self.shared.directory().segment_of(memory, hash).bucket(hash, 0));
-    }
-
-    /// The second stage: reads the bucket, and starts to load the record's first 144 bytes.
-    #[inline]
-    pub fn prefetch_record(&self, hash: u64) {
-        let memory = self.shared.memory;
-        let segment = self.shared.directory().segment_of(memory, hash);
-        let bucket = segment.bucket(hash, 0);
-        let matches = memory.match_tags(bucket, tag_of(hash));
-        if matches == 0 {
-            return memory.prefetch(segment.bucket(hash, 1));
-        }
-        let slot = Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot;
-        for into in [0, 64, 128, 143] {
-            memory.prefetch(slot.record().wrapping_sub(LEAD).wrapping_add(into));
-        }
     }
 
     /// The key's record, unless it is absent or has expired. `hash` is from [`Heap::hash`].

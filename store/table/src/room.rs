@@ -200,7 +200,7 @@ impl Writer<'_> {
         memory.write(new + BACK + 1, memory.bytes(old + BACK + 1, rest));
         set_marks(memory, new, record.marks());
         memory.word(new).store(version);
-        entry.set(memory, entry.slot.with_record(new));
+        entry.set(memory, entry.slot.with_record(memory, new));
         self.retire_record(old);
         true
     }

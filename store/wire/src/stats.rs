@@ -21,9 +21,17 @@ pub fn bucket_of(ns: u64) -> usize {
 
 /// The counters of calls, for one function or summed over a tenant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+// What every call changes comes first.
+#[repr(C)]
 pub struct CallStats {
     /// Calls that ended at the server, well or badly.
     pub calls: u64,
+    /// CPU time.
+    pub cpu_ns: u64,
+    /// The sum of the latencies below.
+    pub latency_ns: u64,
+    /// Calls by time from arrival to reply; see [`bucket_bound_ns`]. Not cumulative.
+    pub latency: [u64; LATENCY_BUCKETS],
     /// Those that ended in an error.
     pub errors: u64,
     /// Attempts lost to a conflict.
@@ -34,12 +42,6 @@ pub struct CallStats {
     pub client_commits: u64,
     /// Calls stopped by the watchdog.
     pub watchdog_stops: u64,
-    /// CPU time.
-    pub cpu_ns: u64,
-    /// The sum of the latencies below.
-    pub latency_ns: u64,
-    /// Calls by time from arrival to reply; see [`bucket_bound_ns`]. Not cumulative.
-    pub latency: [u64; LATENCY_BUCKETS],
 }
 
 impl CallStats {

@@ -7,7 +7,7 @@ mod view;
 use alloc::{format, sync::Arc};
 
 use skelf_loader::{Bounds, Fault, Invocation, Runner, Step};
-use skelf_table::{Change, Heap};
+use skelf_table::{Change, Heap, Reach};
 use skelf_wire::stats::{CallStats, LogKind, bucket_of};
 use skelf_wire::{ErrorCode, Limits, MAX_MESSAGE_BYTES, Status, flags};
 
@@ -55,10 +55,19 @@ impl Call {
         self.attempt.footprint() + self.invocation.as_ref().map_or(0, Invocation::arena_bytes)
     }
 
-    /// Starts to load the records that a paused call asked for.
+    /// Starts to load the records that a paused call asked for, and returns a mask of those that
+    /// need [`prefetch_displaced`](Self::prefetch_displaced).
     #[inline]
-    pub fn prefetch_announced(&self, heap: &Heap) {
-        self.attempt.announced.iter().for_each(|&hash| heap.prefetch_record(hash));
+    pub fn prefetch_announced(&self, heap: &Heap) -> u32 {
+        let hashes = self.attempt.announced.iter().enumerate();
+        hashes.map(|(at, &hash)| u32::from(!heap.prefetch_record(hash, Reach::Head)) << at).sum()
+    }
+
+    pub fn prefetch_displaced(&self, heap: &Heap, mask: u32) {
+        let hashes = self.attempt.announced.iter().enumerate();
+        for (_, &hash) in hashes.filter(|(at, _)| mask >> at & 1 == 1) {
+            heap.prefetch_displaced(hash, Reach::Head);
+        }
     }
 
     /// Makes it ready for another call.
@@ -137,6 +146,9 @@ impl Slice<'_> {
         let step = self.poll(target, call, pushable && call.cpu_ns < MAX_PUSHBACK_NS);
         if call.attempt.expiring {
             self.now_ms = self.clock.unix_ms();
+        }
+        if call.cpu_ns >= SLICE_NS || step == Step::Done {
+            target.function.note(call.cpu_ns >= SLICE_NS);
         }
         let heavy = call.footprint() > HEAVY_BYTES || call.attempt.records() > HEAVY_RECORDS;
         let ran = self.conclude(target, call, step, pushable);

@@ -3,7 +3,8 @@
 use alloc::borrow::Cow;
 
 use skelf_wire::{
-    BURST_PARTS, Codec, Frame, Header, Kind, Malformed, Missing, Part, Request, Rest, Status, flags,
+    BURST_PARTS, Call, Codec, Frame, Header, Kind, Malformed, Missing, Part, Request, Rest, Status,
+    flags,
 };
 
 use super::Core;
@@ -17,8 +18,22 @@ use crate::{Outbox, Peer};
 
 /// What sending one part of a kept reply counts as, against its tenant's time.
 const PART_NS: u32 = 300;
-/// A tenant's multigets and commits pass its waiting calls until it is this far beyond its share.
+/// A tenant's brief requests pass its waiting ones until it is this far beyond its share.
 const MAX_OVERTAKING_LEAD_NS: u64 = 1_000_000;
+
+/// Whether a request may pass those in its tenant's lane.
+///
+/// A call at the client makes several round trips, and would wait out the lane in each. And a lane is
+/// slower than arrival, so a steady stream of brief calls that once entered it would never leave.
+fn is_brief(route: &Route, kind: Kind, body: &[u8]) -> bool {
+    match kind {
+        Kind::Call => {
+            let callee = Call::parse(body).ok().and_then(|call| route.known_callee(call.name));
+            callee.is_some_and(|at| route.callees[at].function.is_brief())
+        }
+        _ => matches!(kind, Kind::MultiGet | Kind::Commit),
+    }
+}
 
 impl Core {
     /// Serves any frame of an open connection.
@@ -175,9 +190,8 @@ impl Core {
                 self.now_is_fresh = false;
                 return self.operate(caller, tenant, Request::parse(header.kind, &body), out);
             }
-            // A call at the client makes several round trips, and would wait out the lane in each.
             let overtakes = || {
-                matches!(header.kind, Kind::MultiGet | Kind::Commit)
+                is_brief(route, header.kind, &body)
                     && self.lanes.lead_ns(tenant.id()) < MAX_OVERTAKING_LEAD_NS
             };
             let on_arrival = matches!(body, Cow::Borrowed(_))

@@ -43,8 +43,9 @@ impl Core {
     ) -> Result<(), Malformed> {
         let (began_ns, mut served) = (self.fresh_now_ns(), Ok(()));
         match Some(body).filter(|_| header.kind == Kind::Call).map(CallRequest::parse) {
-            Some(Ok(call)) if route.aim(call.name) => {
-                self.call_now(route, &Frame { header: *header, body }, call.args.0, peer, out);
+            Some(Ok(call)) if let Some(callee) = route.callee(call.name) => {
+                let frame = &Frame { header: *header, body };
+                self.call_now(route, callee, frame, call.args.0, peer, out);
                 self.turn.work_ns += self.now_ns.saturating_sub(began_ns);
             }
             _ => {
@@ -62,21 +63,14 @@ impl Core {
     fn call_now(
         &mut self,
         route: &mut Route,
+        callee: usize,
         frame: &Frame<'_>,
         args: &[u8],
         peer: Peer,
         out: &mut dyn Outbox,
     ) {
-        let Route {
-            tenant,
-            connection,
-            limits,
-            callee: Some(Callee { function, guess, stats }),
-            ..
-        } = route
-        else {
-            return;
-        };
+        let Route { tenant, connection, limits, callees, .. } = route;
+        let Callee { function, guess, stats, .. } = &mut callees[callee];
         let caller = Caller::Wire { connection, header: &frame.header, peer };
         if self.refuse_if_throttled(caller, tenant, out) {
             return;
@@ -113,11 +107,12 @@ impl Core {
         let (Some(route), Ok(request)) = (route, CallRequest::parse(frame.body)) else {
             return call.reset(&mut self.runner);
         };
-        let Route { tenant, connection, limits, callee, .. } = route;
+        let Route { tenant, connection, limits, callees, .. } = route;
         let (began_ns, mut apart) = (self.fresh_now_ns(), None);
-        let stats = match callee {
-            Some(callee) if Arc::ptr_eq(&callee.function, &function) => &mut callee.stats,
-            _ => apart.insert(CallStats::default()),
+        let stats = match callees.iter_mut().find(|callee| Arc::ptr_eq(&callee.function, &function))
+        {
+            Some(callee) => &mut *callee.stats,
+            None => apart.insert(CallStats::default()),
         };
         let caller = Caller::Wire { connection, header: &frame.header, peer };
         let (args, arrived_ns) = (request.args.0, self.turn.arrived_ns);

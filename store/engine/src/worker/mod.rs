@@ -4,6 +4,7 @@ mod admit;
 mod arrival;
 mod receive;
 mod schedule;
+mod stage;
 
 use alloc::{boxed::Box, sync::Arc, vec::Vec};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};

@@ -1,31 +1,22 @@
 //! Takes frames off the network in stages, so that the cache misses of a batch overlap.
 
-use alloc::{sync::Arc, vec::Vec};
+use alloc::vec::Vec;
 
 use arrayvec::ArrayVec;
 use skelf_wire::{
-    Call, Codec, ErrorCode, Frame, Frames, Header, Hello, Key, Kind, MAX_BODY_BYTES, MAX_KEY_BYTES,
-    Malformed, Prove, Reader, Rest, Status, flags,
+    Codec, ErrorCode, Frame, Frames, Header, Hello, Key, Kind, MAX_BODY_BYTES, MAX_KEY_BYTES,
+    Malformed, Prove, Rest, Status, flags,
 };
 
 use super::arrival::Paused;
+use super::stage::{Staged, prefetch};
 use super::{Core, Worker};
 use crate::plain::{STAGE, on_wire};
-use crate::routes::{Route, Routes};
+use crate::routes::Route;
 use crate::{Datagram, Outbox, Peer};
 
-/// While one paused call runs, the records of this many after it are on their way.
-const PREFETCH_AHEAD: usize = 4;
-/// What the body of a put with no condition or expiry holds beside its key and value.
-const PUT_FIELDS_BYTES: usize = 22;
-
-/// A frame on its way through the stages.
-struct Staged<'a> {
-    frame: Frame<'a>,
-    peer: Peer,
-    /// The hash of the key that it will read first, if that is known.
-    hash: Option<u64>,
-}
+/// How many paused calls run between one step of loading a call's records and the next.
+const PREFETCH_AHEAD: usize = 3;
 
 /// How much time each tenant has had on arrival in this turn. Tenants may share an entry.
 pub(super) struct Shares {
@@ -96,7 +87,7 @@ impl Worker {
         datagrams_left: usize,
         out: &mut dyn Outbox,
     ) {
-        self.prefetch(stage);
+        prefetch(&self.routes, self.core.index, stage);
         self.core.now_is_fresh = false;
         self.core.turn.requests += stage.len() as u64;
         self.core.turn.unread = stage.len() + datagrams_left;
@@ -127,70 +118,35 @@ impl Worker {
     fn unpause(&mut self, stage: &[Staged<'_>], out: &mut dyn Outbox) {
         let (core, mut paused) = (&mut self.core, Vec::new());
         core::mem::swap(&mut paused, &mut core.paused);
-        let prefetch = |routes: &Routes, paused: &Paused| {
-            if let Some(route) = routes.peek(stage[paused.position].frame.header.connection) {
-                paused.call.prefetch_announced(route.tenant.heap());
+        let mut displaced = [0; STAGE];
+        let (count, mut rest) = (paused.len(), paused.drain(..));
+        for step in 0..count + 2 * PREFETCH_AHEAD {
+            // The calls before this one have gone on.
+            let first = step.saturating_sub(2 * PREFETCH_AHEAD);
+            let call_and_heap = |at: usize| {
+                let Paused { call, position, .. } = rest.as_slice().get(at - first)?;
+                let route = self.routes.peek(stage[*position].frame.header.connection)?;
+                Some((call, route.tenant.heap()))
+            };
+            if let Some((call, heap)) = call_and_heap(step) {
+                displaced[step] = call.prefetch_announced(heap);
             }
-        };
-        paused.iter().take(PREFETCH_AHEAD).for_each(|paused| prefetch(&self.routes, paused));
-        let mut rest = paused.drain(..);
-        while let Some(next) = rest.next() {
-            rest.as_slice().get(PREFETCH_AHEAD - 1).inspect(|later| prefetch(&self.routes, later));
-            let Staged { frame, peer, .. } = &stage[next.position];
-            let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
-            core.unpause(next, route, frame, *peer, out);
+            if let Some(at) = step.checked_sub(PREFETCH_AHEAD)
+                && let Some(&mask @ 1..) = displaced.get(at)
+                && let Some((call, heap)) = call_and_heap(at)
+            {
+                call.prefetch_displaced(heap, mask);
+            }
+            if step >= 2 * PREFETCH_AHEAD
+                && let Some(next) = rest.next()
+            {
+                let Staged { frame, peer, .. } = &stage[next.position];
+                let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
+                core.unpause(next, route, frame, *peer, out);
+            }
         }
         drop(rest);
         core.paused = paused;
-    }
-
-    /// Each pass starts the loads that the next one needs.
-    #[inline]
-    fn prefetch(&self, stage: &mut [Staged<'_>]) {
-        let route = |staged: &Staged<'_>| self.routes.peek(staged.frame.header.connection);
-        for staged in &*stage {
-            let Some(route) = route(staged) else { continue };
-            let header = &staged.frame.header;
-            skelf_table::prefetch(Arc::as_ptr(&route.tenant));
-            if header.kind != Kind::Get {
-                route.connection.prefetch(header.id);
-            }
-            if let (Kind::Call, Some(callee)) = (header.kind, &route.callee) {
-                skelf_table::prefetch(Arc::as_ptr(&callee.function));
-            }
-        }
-        for staged in &*stage {
-            let Some(route) = route(staged) else { continue };
-            route.tenant.heap().prefetch_heap(self.core.index);
-            if staged.frame.header.kind == Kind::Put {
-                route
-                    .tenant
-                    .heap()
-                    .prefetch_for_put(staged.frame.body.len().saturating_sub(PUT_FIELDS_BYTES));
-            }
-        }
-        for staged in &mut *stage {
-            let Some(route) = route(staged) else { continue };
-            let heap = route.tenant.heap();
-            staged.hash = first_key(route, &staged.frame).map(|(table, key)| heap.hash(table, key));
-            staged.hash.inspect(|&hash| heap.prefetch_bucket(hash));
-        }
-        for staged in &*stage {
-            if let (Some(route), Some(hash)) = (route(staged), staged.hash) {
-                route.tenant.heap().prefetch_record(hash);
-            }
-        }
-    }
-}
-
-#[inline]
-fn first_key<'a>(route: &Route, frame: &Frame<'a>) -> Option<(u64, &'a [u8])> {
-    match frame.header.kind {
-        Kind::Get | Kind::Put | Kind::Delete => {
-            Reader(frame.body).field().ok().map(|Key { table, key }| (table, key))
-        }
-        Kind::Call => route.callee.as_ref()?.guess?.key(Call::parse(frame.body).ok()?.args.0),
-        _ => None,
     }
 }
 
