@@ -66,10 +66,8 @@ pub(crate) fn check_key(key: &[u8]) -> Result<(), Error> {
 /// Starts to load the records of the first [`STAGE`] keys, so that their cache misses overlap.
 #[inline]
 pub(crate) fn prefetch<'k>(heap: &Heap, keys: impl Iterator<Item = (u64, &'k [u8])>) {
-    let hashes = keys.take(STAGE).map(|(table, key)| heap.hash(table, key));
-    let hashes: arrayvec::ArrayVec<u64, STAGE> =
-        hashes.inspect(|&hash| heap.prefetch_bucket(hash)).collect();
-    heap.prefetch_records(hashes.iter().copied(), Reach::Whole);
+    let lookups = keys.take(STAGE).map(|(table, key)| (heap, heap.hash(table, key)));
+    skelf_table::prefetch_lookups(lookups, Reach::Whole);
 }
 
 impl Operation<'_> {

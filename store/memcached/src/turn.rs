@@ -89,13 +89,13 @@ impl Turn<'_> {
                 && let Some(command) = ahead.next(&mut input)
             {
                 let hash = heap.hash(0, command.key);
-                heap.prefetch_bucket(hash);
+                
                 batch.push(Ahead { command, hash, parser: ahead, unread: input.len() });
                 if ends_stream(&command) {
                     break;
                 }
             }
-            heap.prefetch_records(batch.iter().map(|next| next.hash), skelf_table::Reach::Whole);
+            skelf_table::prefetch_lookups(batch.iter().map(|next| (heap, next.hash)), skelf_table::Reach::Whole);
             for next in &batch {
                 if output.len() >= OUTPUT_PAUSE_BYTES || cost >= TURN_COST {
                     return Next::More;

@@ -1,13 +1,20 @@
-//! The stages of a lookup, as hints. A caller takes a batch through each in turn, so that the
-//! batch's cache misses overlap. None needs a pin.
+//! Loads what a batch of lookups will need, so that their cache misses overlap. These are only hints,
+//! and need no pin.
 
 use core::mem::offset_of;
 
-use crate::bucket::{Entry, tag_of};
+use arrayvec::ArrayVec;
+
+use crate::bucket::{Entry, Segment, Slot, tag_of};
 use crate::heap::{Heap, Shared};
 use crate::memory::Memory;
 use crate::slab::Slabs;
 use crate::writer::State;
+
+/// How many lookups go through the passes together.
+const BATCH: usize = 128;
+/// How many buckets of one lookup are loaded ahead. Few entries lie further from home.
+const MAX_BUCKETS: u64 = 2;
 
 /// How much of a record to load.
 #[derive(Clone, Copy)]
@@ -40,66 +47,68 @@ impl Heap {
         }
     }
 
-    /// Before a staged lookup: starts to load the key's entry in the directory.
-    #[inline]
-    pub fn prefetch_directory(&self, hash: u64) {
-        let directory = self.shared.directory();
-        self.shared.memory.prefetch(directory.offset() + 4 * directory.index_of(hash));
-    }
-
-    /// The first stage of a lookup: starts to load the key's bucket.
+    /// Starts to load the key's bucket.
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
         let memory = self.shared.memory;
         memory.prefetch(self.shared.directory().segment_of(memory, hash).bucket(hash, 0));
     }
+}
 
-    /// The second stage: reads the bucket, and starts to load the record. If that is not listed
-    /// there but may be in the next bucket, it starts to load that one and returns false.
-    #[inline]
-    pub fn prefetch_record(&self, hash: u64, reach: Reach) -> bool {
-        self.prefetch_from(hash, 0, reach)
-    }
+/// A lookup on its way through the passes.
+#[derive(Clone, Copy)]
+struct Probe {
+    memory: Memory,
+    segment: Segment,
+    hash: u64,
+}
 
-    /// The third stage, for the few lookups whose second returned false.
-    #[inline]
-    pub fn prefetch_displaced(&self, hash: u64, reach: Reach) {
-        self.prefetch_from(hash, 1, reach);
-    }
-
-    /// The second and third stages for the first 64 of `hashes`.
-    #[inline]
-    pub fn prefetch_records(&self, hashes: impl Iterator<Item = u64> + Clone, reach: Reach) {
-        let mut displaced = 0u64;
-        for (index, hash) in hashes.clone().take(64).enumerate() {
-            displaced |= u64::from(!self.prefetch_record(hash, reach)) << index;
-        }
-        while displaced != 0 {
-            let hash = hashes.clone().nth(displaced.trailing_zeros() as usize);
-            hash.inspect(|&hash| self.prefetch_displaced(hash, reach));
-            displaced &= displaced - 1;
+/// Starts to load the records that these heaps know by these hashes.
+///
+/// Each loop is kept short on purpose. A prefetch that misses the TLB holds up the instructions behind
+/// it, so page walks overlap only if the prefetches are close together.
+#[inline]
+pub fn prefetch_lookups<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64)>, reach: Reach) {
+    let mut probes = ArrayVec::<Probe, BATCH>::new();
+    for (heap, hash) in lookups {
+        let memory = heap.shared.memory;
+        probes.push(Probe { memory, segment: heap.shared.directory().segment_of(memory, hash), hash });
+        if probes.is_full() {
+            follow(&mut probes, reach);
         }
     }
+    follow(&mut probes, reach);
+}
 
-    #[inline(always)]
-    fn prefetch_from(&self, hash: u64, probe: u64, reach: Reach) -> bool {
-        let memory = self.shared.memory;
-        let segment = self.shared.directory().segment_of(memory, hash);
-        let bucket = segment.bucket(hash, probe);
-        let matches = memory.match_tags(bucket, tag_of(hash));
-        if matches == 0 {
-            let passed = Entry::load(memory, bucket).slot.spare() != 0;
-            if passed {
-                memory.prefetch(segment.bucket(hash, probe + 1));
-                memory.prefetch(segment.bucket(hash, probe + 2));
+/// Leaves `probes` empty.
+fn follow(probes: &mut ArrayVec<Probe, BATCH>, reach: Reach) {
+    let mut found = ArrayVec::<(Memory, Slot), BATCH>::new();
+    for step in 0..MAX_BUCKETS {
+        probes.iter().for_each(|probe| probe.memory.prefetch(probe.segment.bucket(probe.hash, step)));
+        // The records found in the last step load while these buckets do.
+        prefetch_found(&mut found, reach);
+        probes.retain(|&mut Probe { memory, segment, hash }| {
+            let bucket = segment.bucket(hash, step);
+            let matches = memory.match_tags(bucket, tag_of(hash));
+            if matches == 0 {
+                return Entry::load(memory, bucket).slot.spare() != 0;
             }
-            return !passed;
+            found.push((memory, Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot));
+            false
+        });
+        if probes.is_empty() {
+            break;
         }
-        let slot = Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot;
-        match reach {
-            Reach::Head => slot.prefetch::<2>(memory),
-            Reach::Whole => slot.prefetch::<4>(memory),
-        }
-        true
     }
+    prefetch_found(&mut found, reach);
+    probes.clear();
+}
+
+#[inline(always)]
+fn prefetch_found(found: &mut ArrayVec<(Memory, Slot), BATCH>, reach: Reach) {
+    match reach {
+        Reach::Head => found.iter().for_each(|&(memory, slot)| slot.prefetch::<2>(memory)),
+        Reach::Whole => found.iter().for_each(|&(memory, slot)| slot.prefetch::<4>(memory)),
+    }
+    found.clear();
 }

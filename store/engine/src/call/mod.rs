@@ -7,7 +7,7 @@ mod view;
 use alloc::{format, sync::Arc};
 
 use skelf_loader::{Bounds, Fault, Invocation, Runner, Step};
-use skelf_table::{Change, Heap, Reach};
+use skelf_table::Change;
 use skelf_wire::stats::{CallStats, LogKind, bucket_of};
 use skelf_wire::{ErrorCode, Limits, MAX_MESSAGE_BYTES, Status, flags};
 
@@ -55,19 +55,10 @@ impl Call {
         self.attempt.footprint() + self.invocation.as_ref().map_or(0, Invocation::arena_bytes)
     }
 
-    /// Starts to load the records that a paused call asked for, and returns a mask of those that
-    /// need [`prefetch_displaced`](Self::prefetch_displaced).
+    /// The hashes of the keys that a paused call asked for.
     #[inline]
-    pub fn prefetch_announced(&self, heap: &Heap) -> u32 {
-        let hashes = self.attempt.announced.iter().enumerate();
-        hashes.map(|(at, &hash)| u32::from(!heap.prefetch_record(hash, Reach::Head)) << at).sum()
-    }
-
-    pub fn prefetch_displaced(&self, heap: &Heap, mask: u32) {
-        let hashes = self.attempt.announced.iter().enumerate();
-        for (_, &hash) in hashes.filter(|(at, _)| mask >> at & 1 == 1) {
-            heap.prefetch_displaced(hash, Reach::Head);
-        }
+    pub fn announced(&self) -> &[u64] {
+        &self.attempt.announced
     }
 
     /// Makes it ready for another call.
@@ -122,7 +113,7 @@ pub(crate) struct Slice<'a> {
 pub(crate) enum Ran {
     /// The caller has been answered, and the call is reset.
     Ended,
-    /// It waits for [`Call::prefetch_announced`], and should go on very soon.
+    /// It waits while [`Call::announced`] are loaded, and should go on very soon.
     Paused,
     /// It needs another turn.
     Suspended,

@@ -164,8 +164,7 @@ unsafe impl Host for View<'_> {
         if !announced.is_empty() {
             announced.clear();
         } else if self.may_pause {
-            let hashes = keys.take(plain::STAGE).map(|key| heap.hash(table, key));
-            announced.extend(hashes.inspect(|&hash| heap.prefetch_bucket(hash)));
+            announced.extend(keys.take(plain::STAGE).map(|key| heap.hash(table, key)));
         } else {
             plain::prefetch(heap, keys.map(|key| (table, key)));
         }

@@ -15,9 +15,6 @@ use crate::plain::{STAGE, on_wire};
 use crate::routes::Route;
 use crate::{Datagram, Outbox, Peer};
 
-/// How many paused calls run between one step of loading a call's records and the next.
-const PREFETCH_AHEAD: usize = 3;
-
 /// How much time each tenant has had on arrival in this turn. Tenants may share an entry.
 pub(super) struct Shares {
     /// The turn in which an entry was last used, and the time charged to it then.
@@ -118,34 +115,16 @@ impl Worker {
     fn unpause(&mut self, stage: &[Staged<'_>], out: &mut dyn Outbox) {
         let (core, mut paused) = (&mut self.core, Vec::new());
         core::mem::swap(&mut paused, &mut core.paused);
-        let mut displaced = [0; STAGE];
-        let (count, mut rest) = (paused.len(), paused.drain(..));
-        for step in 0..count + 2 * PREFETCH_AHEAD {
-            // The calls before this one have gone on.
-            let first = step.saturating_sub(2 * PREFETCH_AHEAD);
-            let call_and_heap = |at: usize| {
-                let Paused { call, position, .. } = rest.as_slice().get(at - first)?;
-                let route = self.routes.peek(stage[*position].frame.header.connection)?;
-                Some((call, route.tenant.heap()))
-            };
-            if let Some((call, heap)) = call_and_heap(step) {
-                displaced[step] = call.prefetch_announced(heap);
-            }
-            if let Some(at) = step.checked_sub(PREFETCH_AHEAD)
-                && let Some(&mask @ 1..) = displaced.get(at)
-                && let Some((call, heap)) = call_and_heap(at)
-            {
-                call.prefetch_displaced(heap, mask);
-            }
-            if step >= 2 * PREFETCH_AHEAD
-                && let Some(next) = rest.next()
-            {
-                let Staged { frame, peer, .. } = &stage[next.position];
-                let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
-                core.unpause(next, route, frame, *peer, out);
-            }
+        let lookups = paused.iter().flat_map(|Paused { call, position, .. }| {
+            let route = self.routes.peek(stage[*position].frame.header.connection);
+            call.announced().iter().filter_map(move |&hash| Some((route?.tenant.heap(), hash)))
+        });
+        skelf_table::prefetch_lookups(lookups, skelf_table::Reach::Head);
+        for next in paused.drain(..) {
+            let Staged { frame, peer, .. } = &stage[next.position];
+            let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
+            core.unpause(next, route, frame, *peer, out);
         }
-        drop(rest);
         core.paused = paused;
     }
 }

@@ -29,7 +29,6 @@ struct Intent<'a> {
     key: &'a [u8],
     /// About how long the key and value are that it writes, or 0.
     written_bytes: usize,
-    hash: u64,
 }
 
 /// Each pass starts the loads that the next one needs. The routes are already on their way.
@@ -44,7 +43,7 @@ pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &mut [Staged<'_>])
         }
         if let Some((table, key, written_bytes)) = first_key(route, frame) {
             let heap = route.tenant.heap();
-            intents.push(Intent { position, heap, table, key, written_bytes, hash: 0 });
+            intents.push(Intent { position, heap, table, key, written_bytes });
         }
     }
     for Intent { heap, written_bytes, .. } in &intents {
@@ -53,23 +52,10 @@ pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &mut [Staged<'_>])
             heap.prefetch_for_put(*written_bytes);
         }
     }
-    for Intent { heap, table, key, hash, .. } in &mut intents {
-        *hash = heap.hash(*table, key);
-        heap.prefetch_directory(*hash);
-    }
-    for Intent { heap, hash, position, .. } in &intents {
-        heap.prefetch_bucket(*hash);
-        stage[*position].hash = Some(*hash);
-    }
-    let mut displaced = 0u32;
-    for (index, Intent { heap, hash, .. }) in intents.iter().enumerate() {
-        displaced |= u32::from(!heap.prefetch_record(*hash, Reach::Whole)) << index;
-    }
-    while displaced != 0 {
-        let Intent { heap, hash, .. } = intents[displaced.trailing_zeros() as usize];
-        heap.prefetch_displaced(hash, Reach::Whole);
-        displaced &= displaced - 1;
-    }
+    let lookups = intents.iter().map(|&Intent { position, heap, table, key, .. }| {
+        (heap, *stage[position].hash.insert(heap.hash(table, key)))
+    });
+    skelf_table::prefetch_lookups(lookups, Reach::Whole);
 }
 
 /// The table and key that a frame touches first, and [`Intent::written_bytes`]. For a call, this
