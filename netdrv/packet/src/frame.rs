@@ -90,8 +90,10 @@ fn parse_ipv4<'a>(
     if !mine && !dhcp {
         return Some(Parsed::Ignored);
     }
-    // An answer to a group address would reach machines that never asked.
-    if ethernet[6] & 1 != 0 || from.is_multicast() || from.is_broadcast() || be16(ports, 0) == 0 {
+    // An answer to a group address would reach machines that never asked, and one to no address
+    // cannot be sent: smoltcp panics when it renews a lease that came from there.
+    let is_group = ethernet[6] & 1 != 0 || from.is_multicast() || from.is_broadcast();
+    if is_group || from.is_unspecified() || be16(ports, 0) == 0 {
         return None;
     }
     let sound = |body: &[u8]| {
@@ -236,7 +238,7 @@ pub fn fuzz(bytes: &[u8]) {
         );
         match parse(Frame { bytes: &frame[..len], verified: false }, *datagram.peer.addr.ip()) {
             Parsed::Udp(echo) => assert_eq!(echo.payload, datagram.payload),
-            other => assert!(datagram.peer.addr.ip().is_unspecified(), "{other:?}"),
+            other => panic!("{other:?}"),
         }
     }
 }

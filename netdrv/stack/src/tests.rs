@@ -143,7 +143,7 @@ impl Rig {
             addr: SocketAddrV4::new(SERVER.ip, port),
             route: frame::route(SERVER.mac, from_port),
         };
-        End(self.cable.inbound.clone(), Vec::new()).send(peer, payload);
+        End(self.cable.inbound.clone(), Vec::new()).send(CLIENT.ip, peer, payload);
     }
 
     /// Lets a millisecond pass, in which worker 0 empties its queue and core 0 does its upkeep.
@@ -157,8 +157,8 @@ impl Rig {
 }
 
 impl End {
-    fn send(&mut self, peer: Peer, payload: &[u8]) {
-        frame::send_udp(self, CLIENT, peer, |buffer| {
+    fn send(&mut self, ip: Ipv4Addr, peer: Peer, payload: &[u8]) {
+        frame::send_udp(self, Local { ip, ..CLIENT }, peer, |buffer| {
             buffer[..payload.len()].copy_from_slice(payload);
             payload.len()
         });
@@ -214,11 +214,12 @@ fn malformed_frames_and_a_full_mailbox_are_counted() {
     assert_eq!(delivered as u64 + counters.dropped.get(), 2000);
 }
 
-#[test]
-fn a_lease_is_renewed_while_the_server_answers_and_lost_when_it_stops() {
+/// A minute, in the first 40 s of which a DHCP server answers from `ip` with leases of 10 s.
+/// Gives the number of requests that it granted, and what was reported with it and after it.
+fn run_dhcp(ip: Ipv4Addr) -> (usize, [Vec<Change>; 2]) {
     let mut rig = Rig::new(Addressing::Dhcp);
     let mut neighbour = neighbour(&mut rig.cable);
-    let mut requests = 0;
+    let (mut requests, mut early) = (0, Vec::new());
     for ms in 0..60_000 {
         rig.step();
         let frames: Vec<_> = rig
@@ -247,14 +248,25 @@ fn a_lease_is_renewed_while_the_server_answers_and_lost_when_it_stops() {
                 addr: SocketAddrV4::new(Ipv4Addr::BROADCAST, 68),
                 route: frame::route(SERVER.mac, 67),
             };
-            End(rig.cable.inbound.clone(), Vec::new()).send(peer, &bytes);
+            End(rig.cable.inbound.clone(), Vec::new()).send(ip, peer, &bytes);
         }
         if ms == 40_000 {
-            assert_eq!(rig.changes, [Change::Address(Some(SERVER.ip))]);
+            early = core::mem::take(&mut rig.changes);
         }
     }
+    (requests, [early, rig.changes])
+}
+
+#[test]
+fn a_lease_is_renewed_while_the_server_answers_and_lost_when_it_stops() {
+    let (requests, changes) = run_dhcp(CLIENT.ip);
     assert!(requests >= 4, "{requests} requests");
-    assert_eq!(rig.changes[1..], [Change::Address(None)]);
+    assert_eq!(changes, [[Change::Address(Some(SERVER.ip))], [Change::Address(None)]]);
+}
+
+#[test]
+fn a_lease_that_could_not_be_renewed_is_not_taken() {
+    assert_eq!(run_dhcp(Ipv4Addr::UNSPECIFIED), (0, [vec![], vec![]]));
 }
 
 #[test]
