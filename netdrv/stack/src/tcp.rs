@@ -41,9 +41,25 @@ fn flow(peer: Peer) -> (SocketAddrV4, u16) {
     (peer.addr, peer.local_port())
 }
 
+fn header(packet: &[u8]) -> Option<TcpPacket<&[u8]>> {
+    TcpPacket::new_checked(Ipv4Packet::new_checked(packet).ok()?.payload()).ok()
+}
+
 fn asks_to_connect(packet: &[u8]) -> bool {
-    let tcp = Ipv4Packet::new_checked(packet).and_then(|ip| TcpPacket::new_checked(ip.payload()));
-    tcp.is_ok_and(|tcp| tcp.syn() && !tcp.ack() && !tcp.rst())
+    header(packet).is_some_and(|tcp| tcp.syn() && !tcp.ack() && !tcp.rst())
+}
+
+fn send_burst(
+    interface: &mut Interface,
+    now_ns: u64,
+    device: &mut Device,
+    sockets: &mut SocketSet,
+) {
+    for _ in 0..MAX_BURST {
+        if interface.poll_egress(instant(now_ns), device, sockets) == PollResult::None {
+            break;
+        }
+    }
 }
 
 impl NicTcp {
@@ -113,8 +129,14 @@ impl NicTcp {
         Some(id)
     }
 
+    /// smoltcp panics on some segments while a socket's window starts beyond the end that it last
+    /// announced. A reset handshake and a FIN can each bring that about, so each is settled at once.
     fn receive(&mut self, segment: Datagram<'_>) {
-        let id = self.flows.get(&flow(segment.peer)).copied().or_else(|| self.accept(segment));
+        let known = self.flows.get(&flow(segment.peer)).copied();
+        if known.and_then(|id| self.touch(id)).is_some_and(Connection::is_finished) {
+            return;
+        }
+        let id = known.or_else(|| self.accept(segment));
         id.and_then(|id| self.touch(id));
         // Given no socket, smoltcp answers with a reset.
         let mut none = SocketSet::new(Vec::new());
@@ -127,6 +149,9 @@ impl NicTcp {
             route: Some(segment.peer.route),
         };
         self.interface.poll_ingress_single(instant(self.now_ns), &mut device, sockets);
+        if header(segment.payload).is_some_and(|tcp| tcp.fin()) {
+            send_burst(&mut self.interface, self.now_ns, &mut device, sockets);
+        }
     }
 
     fn receive_mail(&mut self) {
@@ -165,13 +190,7 @@ impl NicTcp {
         let now = instant(self.now_ns);
         let mut device =
             Device { input: None, sender: &mut self.sender, route: Some(connection.peer.route) };
-        for _ in 0..MAX_BURST {
-            if self.interface.poll_egress(now, &mut device, &mut connection.sockets)
-                == PollResult::None
-            {
-                break;
-            }
-        }
+        send_burst(&mut self.interface, self.now_ns, &mut device, &mut connection.sockets);
         if connection.is_finished() {
             self.flows.remove(&flow(connection.peer));
             self.connections[id] = None;

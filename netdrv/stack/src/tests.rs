@@ -18,6 +18,8 @@ use spin::Mutex;
 
 use super::*;
 
+mod strange_peers;
+
 const SERVER: Local = Local { mac: [2, 0, 0, 0, 0, 1], ip: Ipv4Addr::new(10, 0, 0, 1) };
 const CLIENT: Local = Local { mac: [2, 0, 0, 0, 0, 2], ip: Ipv4Addr::new(10, 0, 0, 2) };
 const STATIC: Addressing = Addressing::Static { ip: SERVER.ip, prefix: 24, gateway: None };
@@ -144,6 +146,15 @@ impl Rig {
             route: frame::route(SERVER.mac, from_port),
         };
         End(self.cable.inbound.clone(), Vec::new()).send(CLIENT.ip, peer, payload);
+    }
+
+    fn send_ip(&self, next_header: wire::IpProtocol, payload: &[u8]) {
+        let (src_addr, dst_addr, payload_len) = (CLIENT.ip, SERVER.ip, payload.len());
+        let mut bytes = [&[0; 34], payload].concat();
+        frame::write_ethernet(&mut bytes, CLIENT.mac, frame::route(SERVER.mac, 0));
+        wire::Ipv4Repr { src_addr, dst_addr, next_header, payload_len, hop_limit: 9 }
+            .emit(&mut wire::Ipv4Packet::new_unchecked(&mut bytes[14..]), &Default::default());
+        self.cable.inbound.lock().push_back(bytes);
     }
 
     /// Lets a millisecond pass, in which worker 0 empties its queue and core 0 does its upkeep.
@@ -298,22 +309,12 @@ fn a_ping_is_answered() {
     let mut neighbour = neighbour(&mut rig.cable);
     let checksums = ChecksumCapabilities::default();
     let ping = wire::Icmpv4Repr::EchoRequest { ident: 1, seq_no: 2, data: b"are you there" };
-    let next_header = wire::IpProtocol::Icmp;
-    let ip = wire::Ipv4Repr {
-        src_addr: CLIENT.ip,
-        dst_addr: SERVER.ip,
-        next_header,
-        payload_len: ping.buffer_len(),
-        hop_limit: 9,
-    };
-    let mut bytes = vec![0; 34 + ping.buffer_len()];
-    frame::write_ethernet(&mut bytes, CLIENT.mac, frame::route(SERVER.mac, 0));
-    ip.emit(&mut wire::Ipv4Packet::new_unchecked(&mut bytes[14..]), &checksums);
-    ping.emit(&mut wire::Icmpv4Packet::new_unchecked(&mut bytes[34..]), &checksums);
+    let mut bytes = vec![0; ping.buffer_len()];
+    ping.emit(&mut wire::Icmpv4Packet::new_unchecked(&mut bytes), &checksums);
     // The first ping only makes the server ask who sent it.
     for _ in 0..2 {
         neighbour.poll(Instant::ZERO, &mut rig.cable, &mut SocketSet::new(Vec::new()));
-        rig.cable.inbound.lock().push_back(bytes.clone());
+        rig.send_ip(wire::IpProtocol::Icmp, &bytes);
         rig.step();
     }
     let reply = rig.cable.outbound.lock().pop_back().unwrap();
