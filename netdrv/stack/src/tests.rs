@@ -322,6 +322,19 @@ fn a_ping_is_answered() {
 }
 
 #[test]
+fn a_closed_udp_port_is_reported_as_one() {
+    let mut rig = Rig::new(STATIC);
+    let mut neighbour = neighbour(&mut rig.cable);
+    for _ in 0..2 {
+        neighbour.poll(Instant::ZERO, &mut rig.cable, &mut SocketSet::new(Vec::new()));
+        rig.send(999, 7399, b"anyone?");
+        rig.step();
+    }
+    let port_unreachable = [3, 3];
+    assert_eq!(rig.cable.outbound.lock().pop_back().unwrap()[34..36], port_unreachable);
+}
+
+#[test]
 fn tcp_echoes_on_every_worker_through_loss_and_frees_closed_connections() {
     const LEN: usize = 40_000;
     let mut rig = Rig::new(STATIC);
