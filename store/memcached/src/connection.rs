@@ -24,11 +24,18 @@ pub(crate) struct Held {
     pub version: u64,
     pub output: Vec<u8>,
     pub next: Next,
+    pub since_ns: u64,
 }
 
 impl Connection {
     pub(crate) fn new(pass: Option<Pass>) -> Self {
         Self { parser: Parser::default(), pass, waiting_since_ns: None, calling: false, held: None }
+    }
+
+    /// The memory that its replies take while they wait for the disk.
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.held.as_ref().map_or(0, |held| held.output.capacity())
     }
 
     /// False once its key is revoked or its tenant removed. The host should then close it, even if

@@ -12,7 +12,7 @@ use crate::command::{Answer, Command, Op, Outcome, Style};
 use crate::connection::{Connection, Held};
 use crate::encode::encode;
 use crate::records::Records;
-use crate::turn::Turn;
+use crate::turn::{JOURNAL_PATIENCE_NS, Turn};
 
 /// The most that a client may leave unfinished before it has logged in.
 const MAX_LOGIN_BYTES: usize = 2048;
@@ -60,14 +60,19 @@ impl Server {
         let Connection { parser, pass, waiting_since_ns, calling, held } = connection;
         let Some(pass) = pass else { return self.greet(connection, input, output) };
         let heap = pass.tenant.heap();
-        if let Some(version) = held.as_ref().map(|held| held.version) {
-            let released = held
-                .take_if(|_| heap.is_flushed(version))
-                .inspect(|held| output.extend_from_slice(&held.output));
-            return Progress {
-                consumed: 0,
-                next: released.map_or(Next::Waiting, |held| held.next),
+        if let Some(since_ns) = held.as_ref().map(|held| held.since_ns) {
+            let next = match held.take_if(|held| heap.is_flushed(held.version)) {
+                Some(released) => {
+                    output.extend_from_slice(&released.output);
+                    released.next
+                }
+                None if self.door.store.platform().now_ns() - since_ns < JOURNAL_PATIENCE_NS => {
+                    Next::Waiting
+                }
+                // No reply can say that the outcome is unknown, but a closed connection does.
+                None => Next::Close,
             };
+            return Progress { consumed: 0, next };
         }
         let (now_ms, start) = (self.door.store.platform().unix_ms(), output.len());
         self.door.tick(now_ms);
@@ -86,7 +91,13 @@ impl Server {
         self.scratch.clear();
         self.scratch.shrink_to(OUTPUT_PAUSE_BYTES);
         if let Some(version) = pass.tenant.unflushed().filter(|_| output.len() > start) {
-            *held = Some(Held { version, output: output.split_off(start), next: progress.next });
+            let since_ns = self.door.store.platform().now_ns();
+            *held = Some(Held {
+                version,
+                output: output.split_off(start),
+                next: progress.next,
+                since_ns,
+            });
             progress.next = Next::Waiting;
         }
         progress

@@ -115,7 +115,7 @@ fn a_frozen_tenant_serves_reads_and_says_why_it_refuses_writes() {
 }
 
 #[test]
-fn a_durable_tenants_reply_waits_for_the_disk() {
+fn a_durable_tenants_reply_waits_for_the_disk_but_not_for_ever() {
     struct Log;
     impl skelf_table::Journal for Log {
         fn append(
@@ -137,6 +137,12 @@ fn a_durable_tenants_reply_waits_for_the_disk() {
     heap.set_flushed(heap.version());
     assert_eq!(session.ask(""), "HD|");
     assert_eq!(session.ask("mg a|"), "HD|");
+
+    assert_eq!(session.ask("ms b 1|v|"), "");
+    session.wait_ms(29_999);
+    assert_eq!((session.ask(""), session.1.next), ("".into(), Next::Waiting));
+    session.wait_ms(1);
+    assert_eq!((session.ask(""), session.1.next), ("".into(), Next::Close));
 }
 
 #[test]

@@ -23,7 +23,7 @@ const TURN_COST: usize = 512;
 const COPIED_BYTES_PER_COMMAND: usize = 512;
 /// How long a write waits for freed memory, and for room in the log.
 const BUSY_PATIENCE_NS: u64 = 1_000_000_000;
-const JOURNAL_PATIENCE_NS: u64 = 30_000_000_000;
+pub const JOURNAL_PATIENCE_NS: u64 = 30_000_000_000;
 
 pub struct Turn<'a> {
     pub door: &'a Door,
