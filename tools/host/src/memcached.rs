@@ -41,6 +41,10 @@ impl Service for Turn<'_> {
         Some((listener.clone(), self.server.open(listener.tenant.clone())))
     }
 
+    fn held_bytes(&self, (_, connection): &Client) -> usize {
+        connection.held_bytes()
+    }
+
     fn is_short_of_memory(&self) -> bool {
         !self.cores.code.can_spare(0)
     }

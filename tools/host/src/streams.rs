@@ -28,6 +28,11 @@ pub(crate) trait Service {
         true
     }
 
+    /// What the protocol keeps for a connection, which counts with that connection's buffers.
+    fn held_bytes(&self, _connection: &Self::Connection) -> usize {
+        0
+    }
+
     /// Asked only while connections hold much.
     fn is_short_of_memory(&self) -> bool {
         false
@@ -55,6 +60,7 @@ struct Stream<C> {
     output: Vec<u8>,
     /// How much of `output` has been written.
     sent: usize,
+    held_bytes: usize,
     next: Next,
     queued: bool,
     active_ns: u64,
@@ -62,7 +68,7 @@ struct Stream<C> {
 
 impl<C> Stream<C> {
     fn buffer_bytes(&self) -> usize {
-        self.input.capacity() + self.output.capacity()
+        self.input.capacity() + self.output.capacity() + self.held_bytes
     }
 }
 
@@ -156,6 +162,7 @@ impl<C> Streams<C> {
                         input,
                         output,
                         sent: 0,
+                        held_bytes: 0,
                         next: Next::Input,
                         queued: false,
                         active_ns: now_ns,
@@ -262,7 +269,7 @@ fn advance<S: Service>(
             stream.input = stream.input[progress.consumed..].to_vec();
         }
     }
-    stream.next = progress.next;
+    (stream.next, stream.held_bytes) = (progress.next, service.held_bytes(&stream.protocol));
     if !output.is_empty() {
         stream.output = output[tcp.write(id, output)?..].to_vec();
     }

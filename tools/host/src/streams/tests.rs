@@ -115,3 +115,28 @@ fn a_close_waits_for_the_output_and_silence_has_a_limit() {
     streams.turn(&mut wire, &mut Lines, 2 * SWEEP_NS, || 0);
     assert!(wire.0[1].closed);
 }
+
+#[test]
+fn what_a_waiting_protocol_holds_counts_against_the_bound() {
+    struct Hoards;
+    impl Service for Hoards {
+        type Connection = ();
+
+        fn open(&mut self, _: u16) -> Option<()> {
+            Some(())
+        }
+
+        fn held_bytes(&self, _: &()) -> usize {
+            400
+        }
+
+        fn advance(&mut self, _: &mut (), input: &[u8], _: &mut Vec<u8>) -> Progress {
+            Progress { consumed: input.len(), next: Next::Waiting }
+        }
+    }
+    let (mut streams, mut wire) = rig(3, 1000);
+    wire.0.iter_mut().for_each(|client| client.unread = b"x".into());
+    streams.turn(&mut wire, &mut Hoards, 0, || 0);
+    assert_eq!(wire.0.iter().filter(|client| client.closed).count(), 1);
+    assert_eq!(streams.buffer_bytes, 800);
+}
