@@ -117,6 +117,9 @@ impl Connection {
             self.discard_unwanted()?;
             self.send(request)?;
             self.unwanted += 1;
+        } else {
+            // The rest of a long reply may be waiting for the room that was just made.
+            self.publish();
         }
         Ok(())
     }
