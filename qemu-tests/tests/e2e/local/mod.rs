@@ -80,6 +80,8 @@ fn local_and_remote_clients_work_on_the_same_records() {
             }
         }
         assert_eq!(local.set(b"out", &vec![0; MAX_VALUE_BYTES + 1]), Err(Error::TooLarge));
+        assert_eq!(local.store(Store::Append, b"out", b"x", 0, 0), Err(Error::TooLarge));
+        assert_eq!(local.store(Store::Append, b"absent", b"x", 0, 0), Err(Error::NotFound));
         assert_eq!(local.store(Store::IfVersion(0), b"out", b"", 0, 0), Err(Error::Exists));
         assert_eq!(local.store(Store::Replace, b"absent", b"", 0, 0), Err(Error::NotFound));
         local.store(Store::Set, b"brief", b"", 0, 1).unwrap();

@@ -176,7 +176,16 @@ impl Local {
             Store::IfVersion(0) => (Opcode::Set, extras.as_flattened(), u64::MAX),
             Store::IfVersion(version) => (Opcode::Set, extras.as_flattened(), version),
         };
-        Ok(self.request(&Request { opcode, extras, key, value, cas })?.cas)
+        match self.request(&Request { opcode, extras, key, value, cas }).map(|reply| reply.cas) {
+            // The protocol has one answer for joining to nothing, and for making too long a value.
+            Err(Error::NotFound) if matches!(how, Store::Append | Store::Prepend) => {
+                match self.get_into(key, &mut [])? {
+                    Some(old) if old.len + value.len() > MAX_VALUE_BYTES => Err(Error::TooLarge),
+                    _ => Err(Error::NotFound),
+                }
+            }
+            stored => stored,
+        }
     }
 
     /// Removes a record, and says whether there was one.
