@@ -30,6 +30,8 @@ fn main() -> ExitCode {
         Ok("echo-server") => servers::echo::serve(),
         #[cfg(feature = "dpdk")]
         Ok("echo-client") => servers::echo::drive(),
+        #[cfg(feature = "dpdk")]
+        Ok("vhost") => rows::vhost::drive(&Plan::parse()),
         _ => run(&Plan::parse()),
     };
     result.map_or_else(

@@ -24,9 +24,14 @@ pub const GROUP: Group = Group {
     run,
 };
 
-const RECORDS: u32 = 50_000;
-const MEMORY_MIB: u64 = 512;
+pub const RECORDS: u32 = 50_000;
+pub const MEMORY_MIB: u64 = 512;
 const BOOT_PATIENCE: Duration = Duration::from_secs(240);
+
+/// What a row's note must say of a guest.
+pub fn how(guest: &Vm) -> &'static str {
+    if guest.accel == Accel::Kvm { "Under KVM" } else { "Emulated" }
+}
 
 fn answers(address: SocketAddr) -> std::io::Result<bool> {
     // QEMU accepts a connection whether or not the guest will.
@@ -110,7 +115,7 @@ fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         0 => throughput(&Unmetered, &mut native, script, IN_FLIGHT, plan.round()),
         _ => throughput(&Unmetered, &mut streams[side - 1], script, IN_FLIGHT, plan.round()),
     })?;
-    let how = if guest.accel == Accel::Kvm { "Under KVM" } else { "Emulated" };
+
     for (name, target, rounds) in [(GROUP.rows[0], 10.0, ours), (GROUP.rows[1], 3.0, our_port)] {
         if plan.wants(name) {
             let mut row = compare_rates(
@@ -119,7 +124,7 @@ fn run(plan: &Plan, report: &mut Report) -> Result<()> {
                 ("Appliance", &rounds),
                 ("memcached on Linux", &theirs),
             );
-            row.note = format!("{how}. {}", row.note);
+            row.note = format!("{}. {}", how(&guest), row.note);
             report.add(row);
         }
     }

@@ -10,6 +10,8 @@ mod peers;
 mod placement;
 mod saving;
 mod scaling;
+#[cfg(feature = "dpdk")]
+pub mod vhost;
 
 use anyhow::Result;
 
@@ -30,6 +32,8 @@ pub const GROUPS: &[Group] = &[
     #[cfg(feature = "dpdk")]
     dpdk::GROUP,
     appliance::GROUP,
+    #[cfg(feature = "dpdk")]
+    vhost::GROUP,
     scaling::CORES,
     scaling::TENANTS,
     scaling::RECORDS,

@@ -1,7 +1,7 @@
 //! The ceiling of a memif link: one process sends frames, and another copies them back.
 
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,9 +18,13 @@ const FRAME_BYTES: usize = 42 + 24 + 4 + 9 + 30;
 const BUSY_AT: std::ops::Range<usize> = 14..22;
 const PORTS: Ports = Ports { management: 7400, workers: 1 };
 
-/// The EAL arguments of one end of a memif link, with no huge pages.
+/// The EAL arguments of one end of a memif link.
 pub fn memif(role: &str, socket: &Path) -> String {
-    let device = format!("net_memif0,role={role},socket={},socket-abstract=no", socket.display());
+    eal(&format!("net_memif0,role={role},socket={},socket-abstract=no", socket.display()))
+}
+
+/// The EAL arguments for one virtual device, with no huge pages.
+pub fn eal(device: &str) -> String {
     format!(
         "--no-huge --no-pci --no-shconf --no-telemetry --log-level=error -m 128 --vdev {device}"
     )
@@ -41,6 +45,11 @@ pub fn round(plan: &Plan) -> Result<Throughput> {
         .arg(&socket)
         .arg(plan.round_ms.to_string())
         .output()?;
+    last_line(&output)
+}
+
+/// The JSON that a process printed last, after whatever DPDK had to say.
+pub fn last_line<T: serde::de::DeserializeOwned>(output: &Output) -> Result<T> {
     let line =
         output.stdout.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
     serde_json::from_slice(line)

@@ -15,6 +15,8 @@ use skelf_qemu::TiedChild;
 
 pub use self::peer::Peer;
 pub use self::skelf::Skelf;
+#[cfg(feature = "dpdk")]
+pub use self::skelf::{PATIENCE, add_tenant};
 
 /// A command that runs `program` on `cores` alone, given as for `taskset`.
 pub fn pinned(cores: impl ToString, program: impl AsRef<OsStr>) -> Command {

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use skelf_client::{Admin, Config, Driver, TenantKey};
+use skelf_client::{Admin, Config, Driver, TenantKey, Transport};
 use skelf_control::{Limit, Request, Response, Setting, Stats};
 use skelf_qemu::{TiedChild, free_ports};
 use skelf_wire::Role;
@@ -19,7 +19,7 @@ use crate::load::{Dialect, Native};
 use crate::measure::Metered;
 use crate::plan::Plan;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Tenants that were added together.
 pub struct Tenants {
@@ -104,20 +104,14 @@ impl Skelf {
         Ok(self.admin.borrow_mut().request(request)?)
     }
 
-    /// Adds `count` tenants that only the machine's memory limits.
+    /// Adds `count` tenants.
     pub fn add_tenants(&self, count: u16, settings: &[Setting]) -> Result<Tenants> {
-        let settings = [&[Setting::Limit(Limit::Memory, 1 << 36)], settings].concat();
         let mut tenants = Tenants { names: Vec::new(), keys: Vec::new() };
         for _ in 0..count {
             let name = format!("bench-{}", self.named.replace(self.named.get() + 1));
-            self.manage(&Request::AddTenant { name: name.clone(), settings: settings.clone() })?;
+            tenants.keys.push(add_tenant(&mut self.admin.borrow_mut(), &name, settings)?);
             self.added.borrow_mut().push(name.clone());
-            let request = Request::AddKey { tenant: name.clone(), role: Role::Data };
-            let Response::Key { tenant_id, key, secret } = self.manage(&request)? else {
-                bail!("no key came")
-            };
             tenants.names.push(name);
-            tenants.keys.push(TenantKey { tenant: tenant_id, id: key.id, secret });
         }
         Ok(tenants)
     }
@@ -180,6 +174,22 @@ impl Skelf {
 
     pub fn resident_bytes(&self) -> Result<Option<u64>> {
         self.process.as_ref().map(resident_bytes).transpose()
+    }
+}
+
+/// Adds a tenant that only the machine's memory limits, with a data key.
+pub fn add_tenant<T: Transport>(
+    admin: &mut Admin<T>,
+    name: &str,
+    settings: &[Setting],
+) -> Result<TenantKey> {
+    let settings = [&[Setting::Limit(Limit::Memory, 1 << 36)], settings].concat();
+    admin.request(&Request::AddTenant { name: name.into(), settings })?;
+    match admin.request(&Request::AddKey { tenant: name.into(), role: Role::Data })? {
+        Response::Key { tenant_id, key, secret } => {
+            Ok(TenantKey { tenant: tenant_id, id: key.id, secret })
+        }
+        _ => bail!("no key came"),
     }
 }
 

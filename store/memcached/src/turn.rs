@@ -89,13 +89,16 @@ impl Turn<'_> {
                 && let Some(command) = ahead.next(&mut input)
             {
                 let hash = heap.hash(0, command.key);
-                
+
                 batch.push(Ahead { command, hash, parser: ahead, unread: input.len() });
                 if ends_stream(&command) {
                     break;
                 }
             }
-            skelf_table::prefetch_lookups(batch.iter().map(|next| (heap, next.hash)), skelf_table::Reach::Whole);
+            skelf_table::prefetch_lookups(
+                batch.iter().map(|next| (heap, next.hash)),
+                skelf_table::Reach::Whole,
+            );
             for next in &batch {
                 if output.len() >= OUTPUT_PAUSE_BYTES || cost >= TURN_COST {
                     return Next::More;

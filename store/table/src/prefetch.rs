@@ -72,7 +72,11 @@ pub fn prefetch_lookups<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64)>, 
     let mut probes = ArrayVec::<Probe, BATCH>::new();
     for (heap, hash) in lookups {
         let memory = heap.shared.memory;
-        probes.push(Probe { memory, segment: heap.shared.directory().segment_of(memory, hash), hash });
+        probes.push(Probe {
+            memory,
+            segment: heap.shared.directory().segment_of(memory, hash),
+            hash,
+        });
         if probes.is_full() {
             follow(&mut probes, reach);
         }
@@ -84,7 +88,9 @@ pub fn prefetch_lookups<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64)>, 
 fn follow(probes: &mut ArrayVec<Probe, BATCH>, reach: Reach) {
     let mut found = ArrayVec::<(Memory, Slot), BATCH>::new();
     for step in 0..MAX_BUCKETS {
-        probes.iter().for_each(|probe| probe.memory.prefetch(probe.segment.bucket(probe.hash, step)));
+        probes
+            .iter()
+            .for_each(|probe| probe.memory.prefetch(probe.segment.bucket(probe.hash, step)));
         // The records found in the last step load while these buckets do.
         prefetch_found(&mut found, reach);
         probes.retain(|&mut Probe { memory, segment, hash }| {
@@ -93,7 +99,10 @@ fn follow(probes: &mut ArrayVec<Probe, BATCH>, reach: Reach) {
             if matches == 0 {
                 return Entry::load(memory, bucket).slot.spare() != 0;
             }
-            found.push((memory, Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot));
+            found.push((
+                memory,
+                Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot,
+            ));
             false
         });
         if probes.is_empty() {

@@ -2,12 +2,17 @@
 #define _GNU_SOURCE
 #include <assert.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <skelf.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -101,11 +106,31 @@ static void scribble(void) {
     }
 }
 
+/* Gets under a filter that kills the process at any system call but its exit. Reading the clock is
+ * allowed too, since that is a system call only on machines whose counter Linux distrusts. */
+static void silent(void) {
+    EXPECT(SKELF_OK, skelf_set(db, TEXT("silent"), TEXT("x")));
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clock_gettime, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
+    assert(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    assert(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    for (int i = 0; i < 100000; i++)
+        EXPECT(SKELF_OK, skelf_get(db, TEXT("silent"), buffer, 1, NULL));
+    _exit(0);
+}
+
 int main(int argc, char **argv) {
     assert(argc > 1);
     EXPECT(SKELF_OK, skelf_open(NULL, &db));
     size_t length;
     if (!strcmp(argv[1], "tour")) tour();
+    if (!strcmp(argv[1], "silent")) silent();
     if (!strcmp(argv[1], "churn")) churn(argv[2], argv[3]);
     if (!strcmp(argv[1], "scribble")) signal(SIGPIPE, SIG_IGN), scribble();
     if (!strncmp(argv[1], "stray", 5)) {

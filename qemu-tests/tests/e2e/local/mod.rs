@@ -152,6 +152,12 @@ fn the_c_library_installs_and_works_across_a_fork() {
 }
 
 #[test]
+fn a_get_makes_no_system_call() {
+    let tenant = SERVER.tenant_with("--local");
+    Outcome::of(program("client", &credential_file(&tenant)).arg("silent")).ok();
+}
+
+#[test]
 fn an_unchanged_libmemcached_program_is_served_through_ld_preload() {
     let tenant = SERVER.tenant_with("--local");
     let mut unchanged = program("unchanged", &credential_file(&tenant));
