@@ -109,12 +109,21 @@ impl Core {
         };
         let Route { tenant, connection, limits, callees, .. } = route;
         let (began_ns, mut apart) = (self.fresh_now_ns(), None);
+        let caller = Caller::Wire { connection, header: &frame.header, peer };
+        // The calls before it may have used the tenant's share, or run away. It then starts afresh.
+        if *self.shares.of(tenant.id()) >= ARRIVAL_SHARE_NS || tenant.throttle.paused(began_ns) {
+            call.reset(&mut self.runner);
+            self.spare_calls.push(call);
+            return match self.job(caller, tenant, Cow::Borrowed(frame.body), limits.queued) {
+                Ok(job) => self.enqueue(job),
+                Err(error) => self.replies.fail(out, caller, tenant, &error),
+            };
+        }
         let stats = match callees.iter_mut().find(|callee| Arc::ptr_eq(&callee.function, &function))
         {
             Some(callee) => &mut *callee.stats,
             None => apart.insert(CallStats::default()),
         };
-        let caller = Caller::Wire { connection, header: &frame.header, peer };
         let (args, arrived_ns) = (request.args.0, self.turn.arrived_ns);
         let mut target = Target {
             caller,
