@@ -100,6 +100,14 @@ pub async fn lengths(db: &Db) -> Result<()> {
     Ok(())
 }
 
+/// Reads two records at once, and then never yields.
+pub async fn stall(db: &Db) -> Result<()> {
+    db.multiget(0, [b"a", b"b"]).await?;
+    loop {
+        core::hint::black_box(());
+    }
+}
+
 /// Replies with the time, before and after a read.
 pub async fn time(db: &Db) -> Result<()> {
     db.resp(cast::bytes(&db.now_ms()))?;

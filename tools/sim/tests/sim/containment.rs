@@ -136,6 +136,19 @@ fn a_tenant_that_keeps_running_away_is_throttled_and_can_still_read() {
 }
 
 #[test]
+fn a_batch_of_calls_that_run_away_after_a_multiget_is_throttled_like_any_other() {
+    let mut sim = Sim::new(0, Setup { server_tick_ns: 100, ..Setup::default() });
+    let key = sim.add_tenant(limited(|limits| limits.watchdog_us = 20_000));
+    sim.push(&key, &probe());
+    let client = sim.client(&key);
+    put(&mut sim, client, b"a", b"").unwrap();
+    (0..30).for_each(|_| _ = sim.submit(client, &request::call("probe.stall", b""), At::Server));
+    let codes: Vec<_> = sim.drain().into_iter().map(code).collect();
+    let count = |wanted| codes.iter().filter(|&&code| code == wanted).count();
+    assert_eq!((count(ErrorCode::Fault), count(ErrorCode::Throttled)), (4, 26));
+}
+
+#[test]
 fn revoking_a_key_ends_its_connections_and_no_others() {
     for seed in seeds(10) {
         let (mut sim, key, client) = start(seed, faulty(), &[probe()]);

@@ -206,6 +206,69 @@ fn many_tenants_share_a_socket_and_its_datagrams_but_not_their_keys() {
 }
 
 #[test]
+fn multigets_that_pause_in_one_batch_each_get_their_own_records() {
+    for seed in seeds(3) {
+        let (mut sim, _, client) = start(seed, faulty(), &[probe()]);
+        for length in 0..20 {
+            put(&mut sim, client, length.to_string().as_bytes(), &vec![0; length]).unwrap();
+        }
+        let keys = |turn: usize| format!("{} {}", turn % 20, turn / 20);
+        for turn in 0..400 {
+            sim.submit(client, &request::call("probe.lengths", keys(turn).as_bytes()), At::Server);
+        }
+        for (turn, reply) in sim.drain().into_iter().enumerate() {
+            assert_eq!(reply.unwrap().into_bytes().unwrap(), (keys(turn) + " ").as_bytes());
+        }
+    }
+}
+
+/// Takes every commit, and leaves it to the test to say when they are on disk.
+struct SlowDisk;
+
+impl skelf_table::Journal for SlowDisk {
+    fn append(
+        &self,
+        _previous: u64,
+        _version: u64,
+        _changes: skelf_table::Changes<'_>,
+    ) -> std::result::Result<(), skelf_table::Error> {
+        Ok(())
+    }
+}
+
+#[test]
+fn no_reply_shows_a_durable_write_before_it_is_on_disk_and_a_neighbour_does_not_wait() {
+    for seed in seeds(3) {
+        let (mut sim, _, neighbour) = start(seed, faulty(), &[]);
+        let key = sim.add_tenant(skelf_engine::Policy { durable: true, ..skelf_sim::policy() });
+        let (tenant, client) = (sim.tenant(&key), sim.client(&key));
+        tenant.heap().set_journal(Some(Arc::new(SlowDisk)));
+        sim.push(&key, &probe());
+        sim.submit(client, &request::put(0, b"k", b"new"), plain());
+        while tenant.unflushed().is_none() {
+            sim.run_for(MS);
+        }
+        let mut keys = Vec::new();
+        for read in [
+            request::get(0, b"k"),
+            request::multiget(&mut keys, 0, &[b"k"]),
+            request::scan(None, b"", 0),
+            request::put_with(0, b"k", b"", Meta::default(), Some(0)),
+            request::call("probe.lengths", b"k"),
+        ] {
+            let options = Options { at: At::Server, ..within_ms(200) };
+            let code = code(sim.execute(client, &read, options));
+            assert!(matches!(code, ErrorCode::Unreachable | ErrorCode::OutcomeUnknown), "{read:?}");
+        }
+        put(&mut sim, neighbour, b"k", b"mine").unwrap();
+        tenant.heap().set_flushed(tenant.unflushed().unwrap());
+        sim.store().journal_flushed();
+        let [written] = sim.drain().try_into().unwrap();
+        assert_eq!(written.unwrap().into_version().unwrap(), tenant.heap().version());
+    }
+}
+
+#[test]
 fn only_a_write_that_was_sent_has_an_unknown_outcome() {
     let (mut sim, key, client) = start(0, Setup::default(), &[]);
     put(&mut sim, client, b"k", b"old").unwrap();
