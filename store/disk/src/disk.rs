@@ -23,6 +23,8 @@ const VERSION_RESERVE: u64 = 1 << 40;
 const VERSION_CHECK_MS: u64 = 600_000;
 /// How long after a failure the log is tried again.
 const RETRY_MS: u64 = 1000;
+/// The superblock follows the log at most this often.
+const ANCHOR_MS: u64 = 1000;
 
 /// What becomes of a tenant's records at a restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,7 @@ pub struct Disk {
     pub(crate) group: Group,
     pub(crate) polled: Polled,
     pub(crate) versions_checked_ms: u64,
+    pub(crate) anchored_ms: u64,
 }
 
 /// Commits on their way to the log. They stay here until it has taken them.
@@ -194,6 +197,12 @@ impl Disk {
         if let Err(error) = self.flush_commits(now_ms) {
             self.polled.failure = Some(error);
         }
+        if now_ms.abs_diff(self.anchored_ms) >= ANCHOR_MS {
+            self.anchored_ms = now_ms;
+            if let Err(error) = self.anchor_log() {
+                self.polled.failure = Some(error);
+            }
+        }
         if now_ms.abs_diff(self.versions_checked_ms) >= VERSION_CHECK_MS {
             self.versions_checked_ms = now_ms;
             let server = self.server_for(self.highest_version());
@@ -245,6 +254,17 @@ impl Disk {
             server.version_ceiling = version + VERSION_RESERVE;
         }
         server
+    }
+
+    /// Only one frame's header leads to the log's next run of blocks, so damage to it would pass for
+    /// the log's end. This tells the superblock that there is more.
+    pub(crate) fn anchor_log(&mut self) -> Result<(), Error> {
+        if self.superblock.log_reached >= self.log.moved_at {
+            return Ok(());
+        }
+        self.superblock.generation += 1;
+        self.superblock.log_reached = self.log.mark().position.sequence;
+        self.superblock.write(&mut self.volume)
     }
 
     /// Logs and applies entries whose blobs have been flushed. After a failure those blobs stay

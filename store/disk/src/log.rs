@@ -112,12 +112,22 @@ pub(crate) struct Log {
     /// The blocks of the frames, oldest first.
     frames: VecDeque<Range<u64>>,
     blocks: u64,
+    /// The sequence number at which it last moved on to another run of blocks.
+    pub moved_at: u64,
 }
 
 impl Log {
     /// A log that ends at `start`, until [`Log::read_group`] finds more.
     pub fn at(start: Position, disk_id: u64, nonce: u64) -> Self {
-        Self { disk_id, nonce, draws: 0, end: start, frames: VecDeque::new(), blocks: 0 }
+        Self {
+            disk_id,
+            nonce,
+            draws: 0,
+            end: start,
+            frames: VecDeque::new(),
+            blocks: 0,
+            moved_at: 0,
+        }
     }
 
     pub fn blocks(&self) -> u64 {
@@ -157,6 +167,9 @@ impl Log {
                 Some(newest) => newest.end = frame.end,
                 None => self.frames.push_back(frame),
             }
+        }
+        if end.blocks().end != self.end.blocks().end {
+            self.moved_at = end.sequence;
         }
         self.end = end;
     }

@@ -154,6 +154,7 @@ impl Opened {
             group: Default::default(),
             polled: Default::default(),
             versions_checked_ms: now_ms,
+            anchored_ms: now_ms,
         };
         // What was read may be only in a cache, if the last server was killed before its flush.
         disk.volume.flush()?;

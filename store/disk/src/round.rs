@@ -222,7 +222,7 @@ impl Disk {
         if self.log.blocks() < SHORT_LOG_BLOCKS
             && self.tracked.values().all(|tracked| tracked.logged_version == 0)
         {
-            return Ok(());
+            return self.anchor_log();
         }
         // This overwrites any group that failed, so that nothing follows what the root reflects.
         self.record(vec![Entry::Server(self.catalog.server.clone())])?;

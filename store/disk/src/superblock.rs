@@ -20,7 +20,7 @@ pub(crate) struct Superblock {
     /// Random and secret, so that no tenant's bytes can pass for a frame of the log.
     pub disk_id: u64,
     pub log_start: Position,
-    /// The log reached this frame when the root was written.
+    /// The log had reached this frame when this was written.
     pub log_reached: u64,
     pub root: Blob,
 }

@@ -164,6 +164,23 @@ fn damage_inside_the_log_is_not_taken_for_its_end() {
 }
 
 #[test]
+fn damage_to_the_header_that_leads_to_the_logs_next_run_is_noticed() {
+    let ends: [fn(&mut Server); 2] =
+        [|server| server.snapshot().unwrap(), |server| _ = server.disk.poll(1001)];
+    for (end, damaged) in ends.into_iter().flat_map(|end| (0..11).map(move |n| (end, n))) {
+        let device = SimDisk::new(MIB);
+        let mut server = Server::boot(&device).unwrap();
+        for id in 1..=12 {
+            server.save(id, Keeping::Snapshots, &[]).unwrap();
+        }
+        end(&mut server);
+        // The log is alone on the disk, and starts with the boot's own frame in block 2.
+        device.medium().flushed[(3 + damaged) * 4096] ^= 1;
+        assert_eq!(refusal(&device, MIB), Error::Damaged("the log"));
+    }
+}
+
+#[test]
 fn either_superblock_is_enough() {
     let (device, server) = saved(2 * MIB, 10);
     for copy in [0, 4096, 0] {
