@@ -53,6 +53,9 @@ impl Blob {
     }
 }
 
+/// Takes up to so many free blocks: [`Space::take`] or [`Space::take_together`].
+pub(crate) type Take = fn(&mut Space, u64, u64) -> Result<Range<u64>, Error>;
+
 /// The device and its free blocks.
 pub(crate) struct Volume {
     pub device: Box<dyn Device>,
@@ -82,10 +85,12 @@ impl Volume {
         &mut self,
         blob: &mut Blob,
         mut bytes: &[u8],
+        take: Take,
         keep_free: u64,
     ) -> Result<(), Error> {
         while !bytes.is_empty() {
-            let blocks = self.space.take(blocks_for(bytes.len().min(PIECE_BYTES)), keep_free)?;
+            let blocks =
+                take(&mut self.space, blocks_for(bytes.len().min(PIECE_BYTES)), keep_free)?;
             let room = (blocks.end - blocks.start) as usize * BLOCK_BYTES;
             let (piece, rest) = bytes.split_at(bytes.len().min(room));
             blob.0.push(Piece {
@@ -106,9 +111,9 @@ impl Volume {
         Ok(())
     }
 
-    pub fn write(&mut self, bytes: &[u8], keep_free: u64) -> Result<Blob, Error> {
+    pub fn write(&mut self, bytes: &[u8], take: Take, keep_free: u64) -> Result<Blob, Error> {
         let mut blob = Blob::default();
-        self.extend(&mut blob, bytes, keep_free).inspect_err(|_| self.free(&blob))?;
+        self.extend(&mut blob, bytes, take, keep_free).inspect_err(|_| self.free(&blob))?;
         Ok(blob)
     }
 

@@ -16,6 +16,7 @@ use crate::entry::{Entry, Saved, Server};
 use crate::journal::{Buffer, Inbox};
 use crate::log::Log;
 use crate::round::Rounds;
+use crate::space::Space;
 use crate::superblock::Superblock;
 
 /// Versions are reserved this many at a time: a day's worth at ten million writes a second.
@@ -167,7 +168,8 @@ impl Disk {
             let blob = match self.catalog.file(name) {
                 Some(blob) => blob.clone(),
                 None => {
-                    let blob = self.volume.write(contents, self.volume.space.reserve)?;
+                    let blob =
+                        self.volume.write(contents, Space::take, self.volume.space.reserve)?;
                     written.push(blob.clone());
                     blob
                 }

@@ -11,6 +11,7 @@ use crate::codec::Put;
 use crate::disk::{Disk, Keeping};
 use crate::entry::{Entry, Saved, Stored};
 use crate::log::Mark;
+use crate::space::Space;
 use crate::superblock::Superblock;
 use crate::{BLOCK_BYTES, Error};
 
@@ -55,7 +56,12 @@ impl Job {
             }
         }
         let len = if is_done { self.pending.len() } else { PIECE_BYTES };
-        volume.extend(&mut self.blob, &self.pending[..len], 2 * volume.space.reserve)?;
+        volume.extend(
+            &mut self.blob,
+            &self.pending[..len],
+            Space::take,
+            2 * volume.space.reserve,
+        )?;
         self.pending.drain(..len);
         if volume.unflushed >= BATCH_BLOCKS {
             volume.flush()?;
@@ -228,12 +234,18 @@ impl Disk {
         self.record(vec![Entry::Server(self.catalog.server.clone())])?;
         let root = self.catalog.encode();
         let keep_free = self.volume.space.reserve.saturating_sub(blocks_for(root.len())) / 2;
-        let root = self.volume.write(&root, keep_free)?;
+        // The superblock lists the root's pieces, and has room for only about 280.
+        let root = self.volume.write(&root, Space::take_together, keep_free)?;
         self.volume.flush().inspect_err(|_| self.volume.free(&root))?;
         self.superblock.generation += 1;
         let log_reached = self.log.mark().position.sequence;
         let new = Superblock { log_start: mark.position, log_reached, root, ..self.superblock };
-        new.write(&mut self.volume)?;
+        // After any other failure, one copy may name the new root.
+        new.write(&mut self.volume).inspect_err(|error| {
+            if *error == Error::Full {
+                self.volume.free(&new.root);
+            }
+        })?;
         self.volume.free(&core::mem::replace(&mut self.superblock, new).root);
         self.log.trim(&mut self.volume, mark);
         self.rounds.durable_blocks = 0;

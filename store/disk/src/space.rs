@@ -43,7 +43,26 @@ impl Space {
 
     /// The lowest free blocks, up to `wanted` of them, provided that `keep` others stay free.
     pub fn take(&mut self, wanted: u64, keep: u64) -> Result<Range<u64>, Error> {
-        let (&start, &end) = self.runs.first_key_value().ok_or(Error::Full)?;
+        self.take_from(self.runs.first_key_value().map(|(&start, &end)| start..end), wanted, keep)
+    }
+
+    /// As [`Space::take`], but from the lowest run that has all of `wanted`, or else the longest.
+    pub fn take_together(&mut self, wanted: u64, keep: u64) -> Result<Range<u64>, Error> {
+        let runs = self.runs.iter().map(|(&start, &end)| start..end);
+        self.take_from(
+            runs.min_by_key(|run| wanted.saturating_sub(run.end - run.start)),
+            wanted,
+            keep,
+        )
+    }
+
+    fn take_from(
+        &mut self,
+        run: Option<Range<u64>>,
+        wanted: u64,
+        keep: u64,
+    ) -> Result<Range<u64>, Error> {
+        let Range { start, end } = run.ok_or(Error::Full)?;
         let blocks = start..end.min(start + wanted.min(self.free.saturating_sub(keep)));
         self.claim(blocks.clone()).map(|()| blocks).ok_or(Error::Full)
     }

@@ -4,7 +4,7 @@ mod cuts;
 mod sim;
 
 use sim::{Server, SimDisk};
-use skelf_disk::{Error, Keeping};
+use skelf_disk::{Error, Keeping, Opened, TenantUpdate};
 use skelf_table::{Expect, Meta};
 
 const MIB: usize = 1 << 20;
@@ -120,6 +120,23 @@ fn a_full_disk_refuses_durable_writes_until_a_tenant_is_removed() {
     server.remove(1).unwrap();
     server.settle();
     server.write(2, &[(b"k", b"v")]).unwrap();
+}
+
+#[test]
+fn a_large_catalog_is_saved_on_a_disk_full_of_small_holes() {
+    let (device, mut server) = saved(32 * MIB, 0);
+    let names: Vec<_> = (0..2000u16).map(u16::to_be_bytes).collect();
+    let description = vec![1; 2 * MIB];
+    for step in [1, 2] {
+        let files: Vec<_> = names.iter().step_by(step).map(|name| (&name[..], &name[..])).collect();
+        let (heap, keeping) = (&server.heaps[&1], Keeping::Snapshots);
+        let update =
+            TenantUpdate { id: 1, description: &description, files: &files, heap, keeping };
+        server.disk.save_tenant(&update, 1).unwrap();
+    }
+    server.snapshot().unwrap();
+    let opened = Opened::open(Box::new(device), 0).unwrap();
+    assert!(opened.tenants().eq([(1, &description[..])]));
 }
 
 #[test]
