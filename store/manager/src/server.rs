@@ -208,8 +208,20 @@ impl Manager {
         send: &mut impl FnMut(channel::Peer, &[u8]),
     ) {
         let began_ns = self.now_ns();
-        if let Some(result) = self.decide(ticket, &grant.who, request).transpose() {
-            self.channel.answer(ticket, encode(result), send);
+        let decoded = Request::decode(&request);
+        drop(request);
+        // Only a request that changes nothing has a long answer, so that answer can be withheld.
+        let may_withhold =
+            grant.who != Claim::Operator && decoded.as_ref().is_ok_and(Request::is_repeatable);
+        let result = decoded
+            .map_err(|why| Error::new(ErrorCode::Invalid, format!("{why}")))
+            .and_then(|request| self.decide(ticket, &grant.who, request));
+        if let Some(mut reply) = result.transpose().map(encode) {
+            if may_withhold && !self.channel.has_room(grant.account, reply.len()) {
+                let why = "the server has no room for the answer; try again later";
+                reply = encode(Err(Error::new(ErrorCode::Overloaded, why)));
+            }
+            self.channel.answer(ticket, reply, send);
         }
         self.shares.charge(grant.account, self.now_ns() - began_ns);
     }
@@ -219,11 +231,8 @@ impl Manager {
         &mut self,
         ticket: Ticket,
         claim: &Claim,
-        bytes: Vec<u8>,
+        request: Request,
     ) -> Result<Option<Response>, Error> {
-        let request = Request::decode(&bytes)
-            .map_err(|why| Error::new(ErrorCode::Invalid, format!("{why}")))?;
-        drop(bytes);
         let caller = Caller::find(&self.catalog.store, claim)?;
         caller.authorize(&request)?;
         match request {

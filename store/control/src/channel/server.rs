@@ -233,7 +233,8 @@ impl<P: Clone> Server<P> {
         self.sessions.get_mut(&name)?.on_frame(now_ns, &frame, out).map(send)
     }
 
-    fn has_room(&self, account: u64, len: usize) -> bool {
+    /// Whether `len` more bytes of request or reply can be kept for `account`.
+    pub fn has_room(&self, account: u64, len: usize) -> bool {
         let (mut all, mut own) = (len, len);
         for session in self.sessions.values() {
             all += session.held();

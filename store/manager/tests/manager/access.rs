@@ -163,3 +163,25 @@ fn turns_are_shared_between_tenants_and_not_between_requests() {
     }
     assert!(served[0] > 90 && served[1] > 90, "{served:?}");
 }
+
+#[test]
+fn replies_asked_for_all_at_once_keep_to_the_tenants_bound() {
+    let mut rig = Rig::new();
+    rig.add("a", &[]);
+    let (tenant, name) = (|| "a".to_string(), || "ext".to_string());
+    let artifact = padded_artifact(0, 1 << 20);
+    let fitting = (8 << 20) / artifact.len();
+    rig.manager.request(Request::Push { tenant: tenant(), name: name(), artifact }).unwrap();
+    let identity = rig.key("a", Role::Data);
+    let clients: Vec<_> = (0..fitting + 2).map(|_| rig.connect(identity.clone())).collect();
+    clients.iter().for_each(|&client| drop(rig.ask(client, Request::Info).unwrap()));
+    let fetch = Request::Fetch { tenant: tenant(), name: name(), previous: false };
+    clients.iter().for_each(|&client| rig.start(client, &fetch));
+    // One step takes in every request, and serves the first. Only a refusal fits a short datagram.
+    rig.step();
+    let mut refusals = 0;
+    for _ in 1..clients.len() {
+        rig.manager.poll(&mut |_, datagram| refusals += usize::from(datagram.len() < 200));
+    }
+    assert_eq!(refusals, 2);
+}

@@ -114,7 +114,12 @@ pub const OPERATOR: usize = 0;
 
 /// Artifacts with different `variant`s have different digests.
 pub fn artifact(variant: u8) -> Vec<u8> {
-    let elf = Elf::new().code(&vec![0x90; variant.into()]).code(DONE).bytes();
+    padded_artifact(variant, 0)
+}
+
+pub fn padded_artifact(variant: u8, padding_bytes: usize) -> Vec<u8> {
+    let mut elf = Elf::new().code(&vec![0x90; variant.into()]).code(DONE).bytes();
+    elf.resize(elf.len() + padding_bytes, 0);
     Artifact::sign("ext", &["f", "g"], &elf, &BUILDER).unwrap().as_bytes().into()
 }
 
