@@ -29,6 +29,11 @@ impl Clock {
         self.cursor_ns.load(Relaxed)
     }
 
+    /// Charges the step for work that the ticks do not cover.
+    pub fn spend(&self, cost_ns: u64) {
+        self.cursor_ns.fetch_add(cost_ns, Relaxed);
+    }
+
     pub fn take_woken(&self) -> u64 {
         self.woken.swap(0, Relaxed)
     }

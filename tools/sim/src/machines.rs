@@ -6,13 +6,11 @@ use std::net::SocketAddrV4;
 use skelf_client::{Endpoint, ReplyView, Result};
 use skelf_engine::{Activity, Datagram, Outbox, Peer, Platform, Worker};
 use skelf_packet::Sender;
+use skelf_wire::{ErrorCode, Frames, Status};
 
-use crate::Completion;
 use crate::clock::Clock;
 use crate::network::{Network, Packet};
-
-/// A machine's receive queue drops what does not fit, as a NIC's does.
-const INBOX_PACKETS: usize = 1024;
+use crate::{Completion, Setup};
 
 /// One core, with its receive queue.
 pub struct Machine<T> {
@@ -32,10 +30,25 @@ pub struct Port<'a> {
     pub address: SocketAddrV4,
 }
 
-impl Outbox for Port<'_> {
-    fn send(&mut self, peer: Peer, payload: &[u8]) -> bool {
-        self.network.send(self.clock.peek_ns(), self.address, peer.addr, payload);
+impl Port<'_> {
+    fn transmit(&mut self, to: SocketAddrV4, payload: &[u8]) -> bool {
+        self.network.send(self.clock.peek_ns(), self.address, to, payload);
         true
+    }
+}
+
+/// A worker's port, which charges for each fault before its reply leaves.
+struct Replies<'a> {
+    port: Port<'a>,
+    fault_ns: u64,
+}
+
+impl Outbox for Replies<'_> {
+    fn send(&mut self, peer: Peer, payload: &[u8]) -> bool {
+        let statuses = Frames::new(payload).flatten().map(|frame| frame.header.status());
+        let faults = statuses.filter(|status| *status == Status::Error(ErrorCode::Fault)).count();
+        self.port.clock.spend(faults as u64 * self.fault_ns);
+        self.port.transmit(peer.addr, payload)
     }
 }
 
@@ -43,7 +56,7 @@ impl Sender for Port<'_> {
     fn send(&mut self, peer: skelf_packet::Peer, fill: impl FnOnce(&mut [u8]) -> usize) -> bool {
         let mut buffer = [0xee; skelf_packet::MAX_PAYLOAD];
         let length = fill(&mut buffer);
-        length == 0 || Outbox::send(self, Peer { addr: peer.addr, route: 0 }, &buffer[..length])
+        length == 0 || self.transmit(peer.addr, &buffer[..length])
     }
 
     fn flush(&mut self) {}
@@ -58,8 +71,8 @@ impl<T> Machine<T> {
         self.due_ns = self.due_ns.min(now_ns.max(self.free_ns));
     }
 
-    pub fn deliver(&mut self, now_ns: u64, packet: Packet) {
-        if self.inbox.len() < INBOX_PACKETS {
+    pub fn deliver(&mut self, now_ns: u64, packet: Packet, inbox_packets: usize) {
+        if self.inbox.len() < inbox_packets {
             self.inbox.push_back(packet);
         }
         self.wake(now_ns);
@@ -77,14 +90,16 @@ impl<T> Machine<T> {
 }
 
 impl Machine<Box<Worker>> {
-    pub fn step(&mut self, mut port: Port<'_>) {
-        let batch = self.take_batch();
+    pub fn step(&mut self, port: Port<'_>, setup: &Setup) {
+        let (batch, clock) = (self.take_batch(), port.clock);
+        clock.spend(batch.len() as u64 * setup.datagram_ns);
+        let out = &mut Replies { port, fault_ns: setup.fault_ns };
         let peer = |packet: &Packet| Peer { addr: packet.from, route: 0 };
         let datagrams: Vec<_> =
             batch.iter().map(|p| Datagram { peer: peer(p), payload: &p.payload }).collect();
-        self.program.receive(&datagrams, &mut port);
-        let sleeps = self.program.run(&mut port) == Activity::Idle && self.program.rest();
-        self.end_step(port.clock, (!sleeps).then_some(0));
+        self.program.receive(&datagrams, out);
+        let sleeps = self.program.run(out) == Activity::Idle && self.program.rest();
+        self.end_step(clock, (!sleeps).then_some(0));
     }
 }
 

@@ -35,6 +35,13 @@ pub struct Setup {
     pub server_tick_ns: u64,
     /// The same for a client.
     pub client_tick_ns: u64,
+    /// What a worker spends on each datagram that it receives, beside its ticks.
+    pub datagram_ns: u64,
+    /// What a worker spends on each call that it answers with a fault. The watchdog goes by real
+    /// time, so without this an endless loop would cost one tick.
+    pub fault_ns: u64,
+    /// A machine's receive queue drops what does not fit, as a NIC's does.
+    pub inbox_packets: usize,
     /// Whether idle workers steal.
     pub stealing: bool,
     /// Whether the server validates clients' commits.
@@ -49,6 +56,9 @@ impl Default for Setup {
             faults: Faults::default(),
             server_tick_ns: 1000,
             client_tick_ns: 1000,
+            datagram_ns: 0,
+            fault_ns: 0,
+            inbox_packets: 1024,
             stealing: true,
             validate: true,
         }
@@ -275,6 +285,14 @@ impl Sim {
         }
     }
 
+    /// Runs until an operation ends, or returns none once it is `limit_ns`.
+    pub fn next_completion_before(&mut self, limit_ns: u64) -> Option<Completion> {
+        while self.completions.is_empty() && self.now_ns < limit_ns {
+            self.step(limit_ns);
+        }
+        self.completions.pop_front()
+    }
+
     /// Jumps to the next event, or to `limit_ns`, and runs each machine that is due.
     fn step(&mut self, limit_ns: u64) {
         let woken = self.clock.take_woken();
@@ -293,18 +311,21 @@ impl Sim {
         self.now_ns = now_ns;
         while let Some(packet) = self.network.arrive(now_ns) {
             if packet.to.ip() == SERVER.ip() {
-                self.workers[usize::from(packet.to.port() - SERVER.port() - 1)]
-                    .deliver(now_ns, packet);
+                self.workers[usize::from(packet.to.port() - SERVER.port() - 1)].deliver(
+                    now_ns,
+                    packet,
+                    self.setup.inbox_packets,
+                );
             } else if let Some(client) =
                 &mut self.clients[usize::from(packet.to.port() - FIRST_CLIENT_PORT)]
             {
-                client.deliver(now_ns, packet);
+                client.deliver(now_ns, packet, self.setup.inbox_packets);
             }
         }
         let (network, clock) = (&mut self.network, &*self.clock);
         for worker in self.workers.iter_mut().filter(|worker| worker.due_ns <= now_ns) {
             clock.begin_step(now_ns, self.setup.server_tick_ns);
-            worker.step(Port { network, clock, address: worker.address });
+            worker.step(Port { network, clock, address: worker.address }, &self.setup);
         }
         for client in self.clients.iter_mut().flatten().filter(|client| client.due_ns <= now_ns) {
             clock.begin_step(now_ns, self.setup.client_tick_ns);
@@ -349,4 +370,34 @@ fn boot(
     };
     let workers = (0..setup.workers).map(worker).collect();
     (store, workers)
+}
+
+#[cfg(test)]
+mod tests {
+    use skelf_client::{At, ErrorCode, request};
+
+    use super::*;
+
+    /// How long a call that panics takes, and a get after it.
+    fn times(setup: Setup) -> [u64; 2] {
+        let mut sim = Sim::new(0, setup);
+        let key = sim.add_tenant(policy());
+        sim.push(&key, &extensions::written("probe", include_str!("../extensions/probe.rs")));
+        let (client, get) = (sim.client(&key), request::get(0, b"k"));
+        sim.execute(client, &get, At::Server).unwrap();
+        let call = request::call("probe.misbehave", b"panic");
+        [(call, Some(ErrorCode::Fault)), (get, None)].map(|(request, code)| {
+            let began_ns = sim.now_ns();
+            let result = sim.execute(client, &request, At::Server);
+            assert_eq!(result.err().map(|error| error.code()), code);
+            sim.now_ns() - began_ns
+        })
+    }
+
+    #[test]
+    fn a_worker_pays_for_each_datagram_and_each_fault() {
+        let [fault_ns, get_ns] = times(Setup::default());
+        let costly = times(Setup { datagram_ns: 700, fault_ns: MS, ..Setup::default() });
+        assert_eq!(costly, [fault_ns + 700 + MS, get_ns + 700]);
+    }
 }
