@@ -3,13 +3,10 @@
 mod load;
 mod measure;
 mod plan;
-#[allow(dead_code)]
 mod plot;
-#[allow(dead_code)]
 mod report;
 mod rows;
 mod servers;
-#[allow(dead_code)]
 mod workload;
 
 use std::process::ExitCode;
