@@ -17,7 +17,7 @@ pub const GROUP: Group =
 const OTHERS: u16 = 16;
 
 /// Calls one endless function, and accepts the errors that this should bring.
-struct Runaway(&'static str);
+pub struct Runaway(pub &'static str);
 
 impl Dialect for Runaway {
     fn request(&mut self, _: Op) -> (Request<'_>, Options) {

@@ -4,6 +4,7 @@ mod appliance;
 mod cache;
 #[cfg(feature = "dpdk")]
 mod dpdk;
+mod figures;
 mod isolation;
 mod local;
 mod peers;
@@ -43,4 +44,10 @@ pub const GROUPS: &[Group] = &[
     saving::SNAPSHOT,
     saving::RESTORE,
     placement::GROUP,
+    figures::ycsb::LATENCY,
+    figures::ycsb::DENSITY,
+    figures::yields::GROUP,
+    figures::aggregation::GROUP,
+    figures::tao::GROUP,
+    figures::workers::GROUP,
 ];
