@@ -22,6 +22,7 @@ pub(crate) struct Memif {
 impl Memif {
     pub fn new() -> Self {
         static COUNT: AtomicU8 = AtomicU8::new(0);
+        crate::namespace::assert_isolated();
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         ip(&format!("tuntap add dev memif{number} mode tap"));
         ip(&format!("address add 198.18.{number}.1/24 dev memif{number}"));
@@ -55,6 +56,8 @@ impl Memif {
         let mut bridge = Command::new(
             std::env::current_exe().unwrap().parent().unwrap().with_file_name("memif-bridge"),
         );
+        // With this set, it would make a namespace of its own.
+        bridge.env_remove("SKELF_TEST_HOST");
         bridge.args([format!("memif{}", self.number), self.arguments("client", workers)]);
         bridge.args([
             self.server_ip().to_string(),

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::{Host, Outcome};
 
@@ -31,18 +31,27 @@ pub fn enter_network_namespace() {
     ip("link set lo up");
 }
 
-/// When the host under test is DPDK, moves this thread into the namespace that its taps are in.
-/// Every way to reach a server calls it, since another test's thread may have started that server.
-pub(crate) fn join_dpdk_namespace() {
-    static NAMESPACE: OnceLock<File> = OnceLock::new();
-    if Host::current() == Host::Dpdk && !MOVED.replace(true) {
-        let namespace = NAMESPACE.get_or_init(|| {
+/// Whether the whole process has left the machine's own namespace.
+static ISOLATED: AtomicBool = AtomicBool::new(false);
+
+/// Runs before `main`, while there is one thread, so that no test can miss the DPDK host's taps and
+/// reach for their addresses on the machine's own network.
+#[used]
+// SAFETY: the section holds functions of this type, and this one needs nothing that `main` sets up.
+#[unsafe(link_section = ".init_array")]
+static ISOLATE: extern "C" fn() = {
+    extern "C" fn isolate() {
+        if Host::current() == Host::Dpdk {
             enter_network_namespace();
-            File::open("/proc/thread-self/ns/net").unwrap()
-        });
-        // SAFETY: no pointers, and it affects only the calling thread.
-        check(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) });
+            ISOLATED.store(true, Relaxed);
+        }
     }
+    isolate
+};
+
+/// Fails unless this thread is in a namespace that the tests made.
+pub(crate) fn assert_isolated() {
+    assert!(MOVED.get() || ISOLATED.load(Relaxed), "this must stay inside a test's namespace");
 }
 
 /// Opens the far end of a tap. Reads do not block.
@@ -65,7 +74,7 @@ pub fn open_tap(name: &str) -> File {
 
 /// Sends an Ethernet frame, byte for byte, on an interface of this thread's own namespace.
 pub fn send_frame(interface: &str, frame: &[u8]) {
-    assert!(MOVED.get(), "raw frames stay inside a test's namespace");
+    assert_isolated();
     let name = std::ffi::CString::new(interface).unwrap();
     // SAFETY: the descriptor is new, all zeros is a valid address, and each pointer has its length.
     unsafe {

@@ -11,7 +11,6 @@ use skelf_qemu::{Qmp, free_ports};
 use tempfile::TempDir;
 
 use crate::dpdk::Memif;
-use crate::namespace::join_dpdk_namespace;
 use crate::{Background, Host, Outcome, PATIENCE, Tenant, command, scratch};
 
 /// How to start a server.
@@ -63,7 +62,6 @@ impl Server {
             let flags = if Host::current().is_appliance() { "--behind-bridge --iommu" } else { "" };
             Server::start(Options { workers: 2, memory: "1G", ..Options::default() }.flags(flags))
         });
-        join_dpdk_namespace();
         &SHARED
     }
 
@@ -74,7 +72,6 @@ impl Server {
 
     /// As [`Server::start`], but a server that gives up is an error that holds its output.
     pub fn try_start(options: Options) -> Result<Self, String> {
-        join_dpdk_namespace();
         let (home, mut memif) = (scratch(), (options.host == Host::Dpdk).then(Memif::new));
         let port = free_ports(options.workers + 2).unwrap();
         let (process, address) = launch(&options, home.path(), port, memif.as_mut())?;
@@ -119,7 +116,6 @@ impl Server {
 
     /// The management address.
     pub fn address(&self) -> SocketAddrV4 {
-        join_dpdk_namespace();
         self.address
     }
 
@@ -147,7 +143,6 @@ impl Server {
 
     /// The `skelf` command, as this server's operator.
     pub fn command(&self) -> Command {
-        join_dpdk_namespace();
         command(self.home())
     }
 
@@ -158,7 +153,6 @@ impl Server {
 
     /// A management client, as the operator.
     pub fn admin(&self) -> skelf_client::Admin {
-        join_dpdk_namespace();
         skelf::operator_admin(self.home(), PATIENCE).unwrap()
     }
 
