@@ -124,11 +124,13 @@ impl Memory {
         with(unsafe { &mut *self.pointer(u64::from(page) * PAGE).cast() })
     }
 
+    /// Starts to load a line into the second-level cache. The first level tracks only a couple of
+    /// dozen misses, and a processor may drop prefetches beyond that, which is most of a batch's.
     #[inline(always)]
     pub fn prefetch(self, offset: u64) {
-        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        use core::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         // SAFETY: a prefetch cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.pointer(offset).cast()) }
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(self.pointer(offset).cast()) }
     }
 
     /// Bit `i` is set if the top 16 bits of word `i` in the cache line at `offset` equal `tag`.
