@@ -22,10 +22,10 @@ pub struct Plan {
     #[arg(long, default_value_t = 4_000_000, value_parser = clap::value_parser!(u32).range(8192..=400_000_000))]
     pub records: u32,
     /// Rounds of each side
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// The length of one round
-    #[arg(long, default_value_t = 700, value_name = "MS")]
+    #[arg(long, default_value_t = 450, value_name = "MS")]
     pub round_ms: u64,
     /// The core for servers
     #[arg(long, default_value_t = 0)]
@@ -55,6 +55,16 @@ impl Plan {
 
     pub fn round(&self) -> Duration {
         Duration::from_millis(self.round_ms)
+    }
+
+    /// `factor` times as many rounds, each `shorter` times shorter. Sides that alternate quickly see
+    /// the same drift of the machine.
+    pub fn finer(&self, factor: u32, shorter: u64) -> Self {
+        Self {
+            rounds: self.rounds * factor,
+            round_ms: self.round_ms.div_ceil(shorter),
+            ..self.clone()
+        }
     }
 
     pub fn pin_to_client_core(&self) -> Result<()> {

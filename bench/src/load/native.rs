@@ -9,6 +9,10 @@ use skelf_wire::{Codec, Found, Record};
 use super::{Port, TICKETS};
 use crate::workload::{Data, Op, Verb, key, list_key, value};
 
+/// Requests leave as soon as this many wait, so that the server works on them while more are made.
+/// A TCP server gets the same from its second connection.
+const BURST: usize = 64;
+
 /// Turns operations into requests, and checks their replies.
 pub trait Dialect {
     fn request(&mut self, op: Op) -> (Request<'_>, Options);
@@ -26,13 +30,14 @@ pub struct Native<T, D> {
     ops: Vec<Op>,
     next_steps: Vec<(Op, u32)>,
     now_ns: u64,
+    unsent: usize,
 }
 
 impl<T: Transport, D: Dialect> Native<T, D> {
     pub fn new(mut driver: Driver<T>, keys: &[TenantKey], dialect: D) -> Self {
         let connections = keys.iter().map(|key| driver.endpoint.connect(key)).collect();
         let ops = vec![Op::default(); TICKETS];
-        Self { driver, dialect, connections, ops, next_steps: Vec::new(), now_ns: 0 }
+        Self { driver, dialect, connections, ops, next_steps: Vec::new(), now_ns: 0, unsent: 0 }
     }
 }
 
@@ -45,13 +50,13 @@ impl<T: Transport, D: Dialect> Port for Native<T, D> {
         self.ops[ticket as usize] = op;
         let (request, options) = self.dialect.request(op);
         let connection = self.connections[usize::from(op.tenant)];
-        Ok(self.driver.endpoint.submit(
-            self.now_ns,
-            connection,
-            &request,
-            options,
-            ticket.into(),
-        )?)
+        self.driver.endpoint.submit(self.now_ns, connection, &request, options, ticket.into())?;
+        self.unsent += 1;
+        if self.unsent >= BURST {
+            self.driver.flush();
+            self.unsent = 0;
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -59,7 +64,7 @@ impl<T: Transport, D: Dialect> Port for Native<T, D> {
             self.send(op, ticket)?;
         }
         self.driver.flush();
-        self.now_ns = 0;
+        (self.now_ns, self.unsent) = (0, 0);
         Ok(())
     }
 

@@ -71,14 +71,14 @@ impl Bench<'_> {
         Ok(port)
     }
 
-    /// The rounds of each of [`SIDES`], with rounds `shorter` times shorter than usual.
-    fn measure(&self, items: Vec<Item>, shorter: u32) -> Result<[Vec<Throughput>; 3]> {
+    /// The rounds of each of [`SIDES`].
+    fn measure(&self, items: Vec<Item>, plan: &Plan) -> Result<[Vec<Throughput>; 3]> {
         let count = items.len() as u32;
         let script = &mut Data::new(count, 1).script(count, |_| Verb::Custom(0));
         let port = &mut self.port(items)?;
-        interleave(self.plan, |side| {
+        interleave(plan, |side| {
             port.dialect.options = SIDES[side].1.into();
-            throughput(&Unmetered, port, script, IN_FLIGHT, self.plan.round() / shorter)
+            throughput(&Unmetered, port, script, IN_FLIGHT, plan.round())
         })
     }
 
@@ -97,7 +97,7 @@ impl Bench<'_> {
             for cycles in CYCLES {
                 let head = [gets.to_le_bytes(), cycles.to_le_bytes()].concat();
                 let walk = |record| Item::Call("tree.walk", [&head[..], &key(record)].concat());
-                let sides = self.measure((0..1024).map(walk).collect(), 4)?;
+                let sides = self.measure((0..1024).map(walk).collect(), &self.plan.finer(3, 8))?;
                 for ((side, _), rounds) in SIDES.iter().zip(&sides) {
                     figure.point(side, cycles.into(), median_rate(rounds) / 1000.0);
                 }
@@ -122,7 +122,11 @@ impl Bench<'_> {
             (0..USERS).map(call).collect()
         };
         self.port(call("bcrypt.set", "$2b$04$abcdefghijklmnopqrstuu "))?;
-        Ok(against_the_better("placement_bcrypt", 1.7, &self.measure(call("bcrypt.check", ""), 1)?))
+        Ok(against_the_better(
+            "placement_bcrypt",
+            1.7,
+            &self.measure(call("bcrypt.check", ""), self.plan)?,
+        ))
     }
 
     /// Equal parts of TAO's reads, a decision tree and a random forest.
@@ -151,7 +155,7 @@ impl Bench<'_> {
         Ok(against_the_better(
             "placement_mix",
             1.0,
-            &self.measure((0..4096).map(call).collect(), 1)?,
+            &self.measure((0..4096).map(call).collect(), self.plan)?,
         ))
     }
 }

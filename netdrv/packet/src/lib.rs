@@ -21,4 +21,4 @@ pub use nic::{Control, Frame, Frames, MAX_FRAME, Mac, Nic, RxQueue, TxQueue};
 pub use ports::{Ports, Rss};
 
 /// The most frames or datagrams in one batch.
-pub const BATCH: usize = 32;
+pub const BATCH: usize = 64;

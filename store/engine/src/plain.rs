@@ -17,7 +17,7 @@ use crate::{Error, Outbox, Tenant};
 /// A page of a scan ends once it is this long.
 const PAGE_BYTES: usize = 64 << 10;
 /// How many lookups are prefetched together.
-pub(crate) const STAGE: usize = 32;
+pub(crate) const STAGE: usize = 64;
 /// How often a multiget is read again before the client is told to come back.
 const MULTIGET_TRIES: usize = 8;
 

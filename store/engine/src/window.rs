@@ -50,6 +50,8 @@ pub(crate) struct KeptReply<'a> {
 pub(crate) struct Window {
     /// The client has settled every id below this.
     floor: u64,
+    /// The id of the first of `kept`, or the largest number. It spares each request a cache miss.
+    first_kept: u64,
     /// In order of completion, so at most two windows long.
     kept: VecDeque<Kept>,
     bytes: VecDeque<u8>,
@@ -61,6 +63,7 @@ impl Window {
     pub fn new() -> Self {
         Self {
             floor: 0,
+            first_kept: u64::MAX,
             slots: [Slot::Unseen; WINDOW],
             kept: VecDeque::new(),
             bytes: VecDeque::new(),
@@ -88,7 +91,10 @@ impl Window {
             self.slots[id as usize % WINDOW] = Slot::Unseen;
         }
         self.floor = self.floor.max(floor);
-        while let Some(kept) = self.kept.pop_front_if(|kept| kept.id < self.floor) {
+        while self.first_kept < self.floor
+            && let Some(kept) = self.kept.pop_front()
+        {
+            self.first_kept = self.kept.front().map_or(u64::MAX, |next| next.id);
             self.bytes.drain(..kept.length as usize);
             self.bytes_position += u64::from(kept.length);
         }
@@ -147,6 +153,9 @@ impl Window {
     pub fn keep(&mut self, header: &Header, reply: KeptReply<'_>) {
         let Some(slot) = self.slot(header.id) else { return };
         *slot = Slot::Kept(header.attempt);
+        if self.kept.is_empty() {
+            self.first_kept = header.id;
+        }
         self.kept.push_back(Kept {
             id: header.id,
             position: self.bytes_position + self.bytes.len() as u64,

@@ -62,7 +62,7 @@ pub use mapped::{Found, MappedError, MappedHeap};
 pub use memory::{Region, prefetch_value as prefetch};
 pub use pin::{Held, Pin, READER_SLOTS};
 pub use pool::Pool;
-pub use prefetch::{Reach, prefetch_lookups};
+pub use prefetch::{Hint, Reach, find_hints, prefetch_lookups};
 pub use read::Stamp;
 pub use record::{Meta, Record, same_bytes};
 pub use snapshot::Snapshot;

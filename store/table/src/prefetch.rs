@@ -1,6 +1,8 @@
-//! Loads what a batch of lookups will need, so that their cache misses overlap. These are only hints,
-//! and need no pin.
+//! Loads what a batch of lookups will need, so that their cache misses overlap. Loading needs no pin.
 
+#![allow(unsafe_code)]
+
+use core::cell::Cell;
 use core::mem::offset_of;
 
 use arrayvec::ArrayVec;
@@ -8,13 +10,15 @@ use arrayvec::ArrayVec;
 use crate::bucket::{Entry, Segment, Slot, tag_of};
 use crate::heap::{Heap, Shared};
 use crate::memory::Memory;
+use crate::pin::Pin;
+use crate::record::{RETIRED, Record};
 use crate::slab::Slabs;
 use crate::writer::State;
 
 /// How many lookups go through the passes together.
 const BATCH: usize = 128;
 /// How many buckets of one lookup are loaded ahead. Few entries lie further from home.
-const MAX_BUCKETS: u64 = 2;
+const MAX_BUCKETS: u64 = 3;
 
 /// How much of a record to load.
 #[derive(Clone, Copy)]
@@ -47,6 +51,34 @@ impl Heap {
         }
     }
 
+    /// The live record of this key, if `hint` leads to it. If not, only [`Heap::get`] can tell.
+    ///
+    /// A commit that began after the hint was found may already have replaced the record, so the read
+    /// must be validated unless the heap is unchanged since before then.
+    ///
+    /// # Safety
+    ///
+    /// The hint is the default, or [`find_hints`] found it in this heap while `pin` was held.
+    #[inline]
+    pub unsafe fn get_hinted<'pin>(
+        &self,
+        pin: &'pin Pin,
+        Hint(offset): Hint,
+        table: u64,
+        key: &[u8],
+        now_ms: u64,
+    ) -> Option<Record<'pin>> {
+        let heap = &*self.shared;
+        pin.assert_of(heap);
+        // A cache's get must warm the slot.
+        if offset == 0 || heap.evicts() {
+            return None;
+        }
+        let record = Record::at(heap.memory, offset, heap.memory.word(offset).load());
+        let is_current = record.version() & RETIRED == 0 && record.is(table, key);
+        (is_current && record.is_live(heap.cleared.load(), now_ms)).then_some(record)
+    }
+
     /// Starts to load the key's bucket.
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
@@ -55,59 +87,77 @@ impl Heap {
     }
 }
 
+/// Where a lookup will probably find its record. See [`Heap::get_hinted`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hint(u64);
+
 /// A lookup on its way through the passes.
-#[derive(Clone, Copy)]
-struct Probe {
+struct Probe<T> {
     memory: Memory,
     segment: Segment,
     hash: u64,
+    /// What the caller knows it by.
+    label: T,
 }
 
 /// Starts to load the records that these heaps know by these hashes.
-///
-/// Each loop is kept short on purpose. A prefetch that misses the TLB holds up the instructions behind
-/// it, so page walks overlap only if the prefetches are close together.
 #[inline]
 pub fn prefetch_lookups<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64)>, reach: Reach) {
-    let mut probes = ArrayVec::<Probe, BATCH>::new();
-    for (heap, hash) in lookups {
+    follow_all(lookups.into_iter().map(|(heap, hash)| (heap, hash, ())), reach, |(), _| ());
+}
+
+/// As [`prefetch_lookups`], and notes where each record was found.
+#[inline]
+pub fn find_hints<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64, &'a Cell<Hint>)>) {
+    follow_all(lookups, Reach::Head, Cell::set);
+}
+
+#[inline(always)]
+fn follow_all<'a, T: Copy>(
+    lookups: impl IntoIterator<Item = (&'a Heap, u64, T)>,
+    reach: Reach,
+    note: impl Fn(T, Hint),
+) {
+    let mut probes = ArrayVec::<Probe<T>, BATCH>::new();
+    lookups.into_iter().for_each(|(heap, hash, label)| {
         let memory = heap.shared.memory;
-        probes.push(Probe {
-            memory,
-            segment: heap.shared.directory().segment_of(memory, hash),
-            hash,
-        });
+        let segment = heap.shared.directory().segment_of(memory, hash);
+        probes.push(Probe { memory, segment, hash, label });
         if probes.is_full() {
-            follow(&mut probes, reach);
+            follow(&mut probes, reach, &note);
         }
-    }
-    follow(&mut probes, reach);
+    });
+    follow(&mut probes, reach, &note);
 }
 
 /// Leaves `probes` empty.
-fn follow(probes: &mut ArrayVec<Probe, BATCH>, reach: Reach) {
+///
+/// Each loop is kept short on purpose. A prefetch that misses the TLB holds up the instructions behind
+/// it, so page walks overlap only if the prefetches are close together.
+fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &impl Fn(T, Hint)) {
     let mut found = ArrayVec::<(Memory, Slot), BATCH>::new();
     for step in 0..MAX_BUCKETS {
-        probes
-            .iter()
-            .for_each(|probe| probe.memory.prefetch(probe.segment.bucket(probe.hash, step)));
+        for probe in &*probes {
+            probe.memory.prefetch(probe.segment.bucket(probe.hash, step));
+        }
         // The records found in the last step load while these buckets do.
         prefetch_found(&mut found, reach);
-        probes.retain(|&mut Probe { memory, segment, hash }| {
+        let mut displaced = 0;
+        for index in 0..probes.len() {
+            let Probe { memory, segment, hash, label } = probes[index];
             let bucket = segment.bucket(hash, step);
             let matches = memory.match_tags(bucket, tag_of(hash));
-            if matches == 0 {
-                return Entry::load(memory, bucket).slot.spare() != 0;
+            if matches != 0 {
+                let slot =
+                    Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot;
+                found.push((memory, slot));
+                note(label, Hint(if slot.is_locked() { 0 } else { slot.record() }));
+            } else if Entry::load(memory, bucket).slot.spare() != 0 {
+                probes.swap(displaced, index);
+                displaced += 1;
             }
-            found.push((
-                memory,
-                Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot,
-            ));
-            false
-        });
-        if probes.is_empty() {
-            break;
         }
+        probes.truncate(displaced);
     }
     prefetch_found(&mut found, reach);
     probes.clear();

@@ -5,9 +5,10 @@ mod report;
 mod view;
 
 use alloc::{format, sync::Arc};
+use core::cell::Cell;
 
 use skelf_loader::{Bounds, Fault, Invocation, Runner, Step};
-use skelf_table::Change;
+use skelf_table::{Change, Heap, Hint};
 use skelf_wire::stats::{CallStats, LogKind, bucket_of};
 use skelf_wire::{ErrorCode, Limits, MAX_MESSAGE_BYTES, Status, flags};
 
@@ -55,10 +56,13 @@ impl Call {
         self.attempt.footprint() + self.invocation.as_ref().map_or(0, Invocation::arena_bytes)
     }
 
-    /// The hashes of the keys that a paused call asked for.
+    /// The lookups that a paused call asked for. `heap` is its tenant's.
     #[inline]
-    pub fn announced(&self) -> &[u64] {
-        &self.attempt.announced
+    pub fn announced<'a>(
+        &'a self,
+        heap: &'a Heap,
+    ) -> impl Iterator<Item = (&'a Heap, u64, &'a Cell<Hint>)> {
+        self.attempt.announced(heap)
     }
 
     /// Makes it ready for another call.

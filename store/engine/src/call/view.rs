@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use alloc::{string::String, vec::Vec};
+use core::cell::Cell;
 
 use skelf_loader::{Host, Keys, Lookup, Stop};
-use skelf_table::{Draft, Heap, Meta, Pin, Stamp, Transaction};
+use skelf_table::{Draft, Heap, Hint, Meta, Pin, Stamp, Transaction};
 use skelf_wire::{
     MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES, MAX_LIST_ITEMS, MAX_VALUE_BYTES,
 };
@@ -30,8 +31,10 @@ pub(crate) struct Attempt {
     pub refusal: Option<Error>,
     /// Whether it has read a record that will expire.
     pub expiring: bool,
-    /// The hashes of the multiget that it has paused for.
-    pub announced: Vec<u64>,
+    /// The hashes of the multiget that it last paused for. The hints are found under `pinned`.
+    announced: Vec<(u64, Cell<Hint>)>,
+    /// How many of those it has read, once it has gone on.
+    collected: Option<usize>,
     /// By handle. A handle is never reused within an attempt.
     drafts: Vec<Option<Draft>>,
     read_bytes: usize,
@@ -57,6 +60,15 @@ impl Attempt {
         self.transaction.reads().len() + self.writes
     }
 
+    /// What [`skelf_table::find_hints`] needs for the multiget that it has paused for.
+    #[inline]
+    pub fn announced<'a>(
+        &'a self,
+        heap: &'a Heap,
+    ) -> impl Iterator<Item = (&'a Heap, u64, &'a Cell<Hint>)> {
+        self.announced.iter().map(move |(hash, hint)| (heap, *hash, hint))
+    }
+
     /// Forgets everything. The invocation that used it must never be polled again.
     #[inline]
     pub fn reset(&mut self) {
@@ -68,7 +80,7 @@ impl Attempt {
         self.log.clear();
         self.drafts.clear();
         self.announced.clear();
-        self.expiring = false;
+        (self.expiring, self.collected) = (false, None);
         (self.pinned, self.refusal) = (None, None);
         (self.read_bytes, self.write_bytes, self.writes) = (0, 0, 0);
     }
@@ -136,9 +148,29 @@ unsafe impl Host for View<'_> {
 
     fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
         self.stored = true;
-        let Attempt { pinned, transaction, read_bytes, now_ms, writes, expiring, .. } =
-            &mut *self.attempt;
-        let (heap, hash) = (self.heap, self.heap.hash(table, key));
+        let Attempt {
+            pinned,
+            transaction,
+            read_bytes,
+            now_ms,
+            writes,
+            expiring,
+            announced,
+            collected,
+            ..
+        } = &mut *self.attempt;
+        let heap = self.heap;
+        let next = collected
+            .as_mut()
+            .and_then(|count| announced.get(core::mem::replace(count, *count + 1)));
+        let hinted = next.zip(pinned.as_ref()).and_then(|((hash, hint), (pin, _))| {
+            // SAFETY: `announce` took this pin before any hint was found, and `reset` drops both. The
+            // view is used only in this call, and its value as rule 1 above says.
+            Some((*hash, unsafe {
+                heap.get_hinted(pin, hint.get(), table, key, *now_ms)?.detach()
+            }))
+        });
+        let hash = hinted.map_or_else(|| heap.hash(table, key), |(hash, _)| hash);
         let record = if *writes > 0 && transaction.written(hash, table, key).is_some() {
             transaction.written(hash, table, key).flatten()
         } else {
@@ -147,7 +179,10 @@ unsafe impl Host for View<'_> {
                 return Err(Stop::ReadSetTooLarge);
             }
             let (pin, _) = pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
-            let record = heap.get(pin, hash, table, key, *now_ms);
+            let record = match hinted {
+                Some((_, record)) => Some(record),
+                None => heap.get(pin, hash, table, key, *now_ms),
+            };
             transaction.read(hash, table, key, record.map_or(0, |record| record.version()));
             *expiring |= record.is_some_and(|record| record.expires_at_ms() != 0);
             record
@@ -160,11 +195,17 @@ unsafe impl Host for View<'_> {
     }
 
     fn announce(&mut self, table: u64, keys: Keys<'_>) -> Result<bool, Stop> {
-        let (heap, announced) = (self.heap, &mut self.attempt.announced);
-        if !announced.is_empty() {
-            announced.clear();
-        } else if self.may_pause {
-            announced.extend(keys.take(plain::STAGE).map(|key| heap.hash(table, key)));
+        let (heap, Attempt { announced, collected, pinned, .. }) = (self.heap, &mut *self.attempt);
+        if !announced.is_empty() && collected.is_none() {
+            *collected = Some(0);
+            return Ok(true);
+        }
+        announced.clear();
+        *collected = None;
+        if self.may_pause {
+            pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
+            let hashes = keys.take(plain::STAGE).map(|key| heap.hash(table, key));
+            announced.extend(hashes.map(|hash| (hash, Cell::default())));
         } else {
             plain::prefetch(heap, keys.map(|key| (table, key)));
         }

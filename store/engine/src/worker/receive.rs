@@ -115,11 +115,11 @@ impl Worker {
     fn unpause(&mut self, stage: &[Staged<'_>], out: &mut dyn Outbox) {
         let (core, mut paused) = (&mut self.core, Vec::new());
         core::mem::swap(&mut paused, &mut core.paused);
-        let lookups = paused.iter().flat_map(|Paused { call, position, .. }| {
-            let route = self.routes.peek(stage[*position].frame.header.connection);
-            call.announced().iter().filter_map(move |&hash| Some((route?.tenant.heap(), hash)))
+        let lookups = paused.iter().filter_map(|Paused { call, position, .. }| {
+            let route = self.routes.peek(stage[*position].frame.header.connection)?;
+            Some(call.announced(route.tenant.heap()))
         });
-        skelf_table::prefetch_lookups(lookups, skelf_table::Reach::Head);
+        skelf_table::find_hints(lookups.flatten());
         for next in paused.drain(..) {
             let Staged { frame, peer, .. } = &stage[next.position];
             let route = self.routes.find(&core.store, frame.header.connection, peer.addr);

@@ -154,6 +154,38 @@ fn a_pinned_record_is_never_reused() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn hinted_reads_that_validate_see_one_moment() {
+    explore(600, || {
+        let heap = small_heap();
+        write_all(&heap, &[(b"a", 1), (b"b", 1)]);
+        let writer = |heap: &Heap| {
+            for n in 2..4 {
+                write_all(heap, &[(b"a", n), (b"b", n)]);
+                heap.maintain(0);
+            }
+        };
+        let reader = |heap: &Heap| {
+            let (pin, stamp, mut transaction) = (heap.pin(1), heap.stamp(), Transaction::default());
+            let lookups = [b"a", b"b"].map(|key| (key, heap.hash(0, key), Cell::default()));
+            crate::find_hints(lookups.iter().map(|(_, hash, hint)| (heap, *hash, hint)));
+            let [a, b] = lookups.map(|(key, hash, hint)| {
+                // SAFETY: the hint was found under this pin.
+                let hinted = unsafe { heap.get_hinted(&pin, hint.get(), 0, key, 0) };
+                assert!(hinted.is_some() || !heap.is_unchanged_since(stamp));
+                let record = hinted.or_else(|| heap.get(&pin, hash, 0, key, 0)).unwrap();
+                transaction.read(hash, 0, key, record.version());
+                record.value()[0]
+            });
+            if heap.is_unchanged_since(stamp) || heap.validate(&pin, &transaction, 0).is_ok() {
+                assert!(a == b && a != 0);
+            }
+        };
+        [task(&heap, writer), task(&heap, reader)].into()
+    });
+}
+
+#[test]
 fn a_mapped_reader_never_keeps_a_reused_record() {
     explore(400, || {
         let (heap, view) = mapped_heap(32 << 10);

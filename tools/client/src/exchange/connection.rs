@@ -114,6 +114,13 @@ impl Connection {
         }
     }
 
+    /// Gives up the held ids that are the oldest unsettled ones. Their calls commit under new ids.
+    pub fn release_oldest_held(&mut self) {
+        while self.window.front() == Some(&HELD) {
+            self.set(self.base, SETTLED);
+        }
+    }
+
     pub fn holds(&self, held: &Held) -> bool {
         self.id == held.connection && self.get(held.id) == HELD
     }

@@ -300,8 +300,8 @@ impl Exchange {
             let envelope = self.operations[next as usize].envelope;
             let connection = &mut self.connections[index as usize];
             // A call that runs here may need any number of reads, so its id must not block them.
-            if connection.window.len() == WINDOW && connection.window[0] == HELD {
-                connection.set(connection.base, SETTLED);
+            if connection.window.len() == WINDOW {
+                connection.release_oldest_held();
             }
             if connection.admits(now_ns, self.doubt_ns, envelope.writes) {
                 connection.backlog.pop_front();

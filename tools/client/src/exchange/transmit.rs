@@ -46,6 +46,11 @@ impl Exchange {
         self.advance(now_ns, index);
         let connection = &mut self.connections[index as usize];
         connection.attended = false;
+        // The server keeps long replies until every id before them is settled. A call that holds
+        // one of those ids may be waiting for the room that they take.
+        if connection.settle_through != 0 {
+            connection.release_oldest_held();
+        }
         if connection.settle_through != 0 && connection.settle_through < connection.base {
             connection.settle_through = 0;
             let (home, header) =

@@ -109,6 +109,21 @@ fn a_call_at_the_client_sees_one_time_and_it_is_the_servers() {
 }
 
 #[test]
+fn a_call_that_holds_an_id_may_read_more_than_the_server_can_keep() {
+    let (mut sim, _, client) = start(0, Setup::default(), &[probe()]);
+    for key in 0..12u64 {
+        sim.execute(client, &request::put(9, &key.to_le_bytes(), &vec![0; 1 << 20]), plain())
+            .unwrap();
+    }
+    // One of them conflicts, and holds its id while it reads everything again.
+    let wander = request::call("probe.wander", &[12, 0, 0, 0, 0, 0, 0, 0]);
+    (0..2).for_each(|_| _ = sim.submit(client, &wander, At::Client));
+    sim.drain().into_iter().for_each(|result| _ = result.unwrap());
+    let counters = sim.counters(client);
+    assert!(counters.conflicts > 0 && counters.client_calls == 2, "{counters:?}");
+}
+
+#[test]
 fn a_call_at_the_client_may_read_more_than_a_window_or_a_reply_holds() {
     let (mut sim, _, client) = start(0, Setup::default(), &[probe()]);
     // The raise makes the first attempt conflict, so that the second holds an id while it reads.
