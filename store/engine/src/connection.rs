@@ -132,8 +132,13 @@ impl State {
     /// Makes room to keep a reply of `length` bytes.
     #[inline]
     pub fn reserve(&mut self, length: usize) -> Result<(), Error> {
-        let charged = charge_for(self.window.kept_bytes() + length);
-        self.kept_charge.grow_to(charged, Quota::IfRoom)?;
+        let charge = |Self { kept_charge, window, .. }: &mut Self| {
+            kept_charge.grow_to(charge_for(window.kept_bytes() + length), Quota::IfRoom)
+        };
+        if charge(self).is_err() {
+            self.window.drop_settled();
+            charge(self)?;
+        }
         let no_room = Error::new(ErrorCode::Overloaded, "there is no memory to keep the reply");
         if self.window.reserve(length) { Ok(()) } else { Err(no_room) }
     }

@@ -100,6 +100,26 @@ impl Window {
         }
     }
 
+    /// Drops the settled replies that [`advance`](Self::advance) leaves: those that were completed
+    /// after one that is still unsettled.
+    #[cold]
+    pub fn drop_settled(&mut self) {
+        let (bytes, mut from, mut to) = (self.bytes.make_contiguous(), 0, 0);
+        self.kept.retain_mut(|kept| {
+            let (length, stays) = (kept.length as usize, kept.id >= self.floor);
+            if stays {
+                if from != to {
+                    bytes.copy_within(from..from + length, to);
+                }
+                kept.position = self.bytes_position + to as u64;
+                to += length;
+            }
+            from += length;
+            stays
+        });
+        self.bytes.truncate(to);
+    }
+
     /// Says what [`admit`](Self::admit) would.
     #[inline]
     pub fn judge(&mut self, header: &Header) -> Admission {
@@ -223,6 +243,20 @@ mod tests {
         assert_eq!(arrive(window, 5, 0, 0).1, Admission::Stale);
         assert_eq!(window.reply(6).unwrap().body, b"six");
         assert_eq!(window.kept_bytes(), 3 + size_of::<Kept>());
+    }
+
+    #[test]
+    fn settled_replies_can_be_dropped_from_behind_an_unsettled_one() {
+        let window = &mut Window::new();
+        let headers = [1, 2, 3, 4].map(|id| arrive(window, id, id as u16 - 1, 0).0);
+        for (id, body) in [(3, "three"), (1, "one"), (4, "four"), (2, "two")] {
+            window.keep(&headers[id - 1], ok(body.as_bytes()));
+        }
+        arrive(window, 5, 2, 0);
+        window.drop_settled();
+        assert_eq!(window.kept_bytes(), 9 + 2 * size_of::<Kept>());
+        assert_eq!(window.reply(3).unwrap().body, b"three");
+        assert_eq!(window.reply(4).unwrap().body, b"four");
     }
 
     #[test]
