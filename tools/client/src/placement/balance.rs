@@ -32,8 +32,10 @@ const MAX_REST: u32 = 32;
 /// One that did harm waits until that is a hundredth of the time, up to this many epochs.
 const MAX_COSTLY_REST: f64 = 500.0;
 
-/// A call that holds this much at the client may be moving more than its compute is worth.
+/// A call that is sent this much may be moving more than its compute is worth.
 const BULKY_BYTES: usize = 32 << 10;
+/// This many in a row show that it is not just filling the cache.
+const BULKY_CALLS: u8 = 3;
 
 /// Where a call starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +54,8 @@ struct Function {
     /// Probes sent, and probes that stayed at the server, since a call was last handed back.
     probes: u8,
     calm: u8,
+    /// How many of its latest calls at the client were bulky.
+    bulky: u8,
     probe_ns: u64,
     since_probe: u32,
     upwards: bool,
@@ -124,6 +128,7 @@ impl Balance {
                 at_client: 0,
                 probes: 0,
                 calm: 0,
+                bulky: 0,
                 probe_ns: 0,
                 since_probe: 0,
                 upwards: false,
@@ -175,13 +180,15 @@ impl Balance {
         fits
     }
 
-    /// Notes that a call is no longer at the client, where it held `bytes` and ran for `cpu_ns`.
+    /// Notes that a call is no longer at the client, where it was sent `bytes` and ran for `cpu_ns`.
     pub fn left_client(&mut self, index: u16, bytes: usize, cpu_ns: u64) {
         let function = &mut self.functions[usize::from(index)];
         function.at_client -= 1;
         // Moving a byte costs the server about a nanosecond, so this call cost it more than running
         // it would have. Trials would find that too, but slowly, and each at a high price.
-        if bytes >= BULKY_BYTES && bytes as u64 > cpu_ns {
+        let bulky = bytes >= BULKY_BYTES && bytes as u64 > cpu_ns;
+        function.bulky = if bulky { function.bulky.saturating_add(1) } else { 0 };
+        if function.bulky >= BULKY_CALLS {
             (function.level, function.resting[1]) = (0, MAX_COSTLY_REST as u32);
             self.trial = Trial::None;
         }
@@ -279,9 +286,13 @@ mod tests {
         for (cpu_ns, stays_here) in [(20_000, false), (20_000_000, true)] {
             let mut balance = Balance::new();
             let function = balance.find(b"a.b").unwrap();
-            balance.start(0, function);
-            assert!(balance.handed_back(function));
-            balance.left_client(function, 1 << 20, cpu_ns);
+            for _ in 0..BULKY_CALLS {
+                balance.start(0, function);
+                if balance.functions[0].at_client == 0 {
+                    assert!(balance.handed_back(function));
+                }
+                balance.left_client(function, 1 << 20, cpu_ns);
+            }
             assert_eq!((0..64).any(|_| balance.start(0, function) == Start::Client), stays_here);
         }
     }

@@ -1,7 +1,12 @@
 //! Bytes that never move, for the keys and values that a running extension points into.
 
+use std::sync::Arc;
+
 const CHUNK_BYTES: usize = 4096;
 const ALIGN: usize = skelf_loader::abi::ALIGN;
+
+/// In a span's chunk number: it counts shared values.
+const SHARED: u32 = 1 << 31;
 
 /// Where some bytes lie in a [`Bump`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +25,7 @@ impl Span {
 #[derive(Default)]
 pub struct Bump {
     chunks: Vec<Vec<u8>>,
+    shared: Vec<Arc<[u8]>>,
     /// How much of the last chunk is used.
     used: usize,
     total: usize,
@@ -49,8 +55,19 @@ impl Bump {
         span
     }
 
+    /// Holds on to `bytes` in place. The span cannot be written.
+    #[inline]
+    pub fn share(&mut self, bytes: &Arc<[u8]>) -> Span {
+        self.shared.push(bytes.clone());
+        self.total += bytes.len();
+        Span { chunk: (self.shared.len() as u32 - 1) | SHARED, start: 0, len: bytes.len() as u32 }
+    }
+
     #[inline]
     pub fn get(&self, span: Span) -> &[u8] {
+        if span.chunk & SHARED != 0 {
+            return &self.shared[(span.chunk - SHARED) as usize];
+        }
         &self.chunks[span.chunk as usize][span.start as usize..][..span.len()]
     }
 
@@ -66,6 +83,7 @@ impl Bump {
 
     /// Forgets every span, and keeps one small chunk.
     pub fn clear(&mut self) {
+        self.shared.clear();
         self.chunks.truncate(1);
         self.chunks.retain(|chunk| chunk.len() == CHUNK_BYTES);
         self.used = self.chunks.first().map_or(0, |chunk| chunk.as_ptr().align_offset(ALIGN));

@@ -4,7 +4,7 @@
 use skelf_loader::{Host, Keys, Lookup, Stop};
 use skelf_wire::Key;
 
-use super::transaction::Transaction;
+use super::transaction::{Kept, Transaction};
 
 /// The server's time, for one attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub enum Time {
 
 pub struct ClientHost<'a> {
     pub transaction: &'a mut Transaction,
+    pub kept: Kept<'a>,
     pub args: &'a [u8],
     pub time: &'a mut Time,
     pub guess_ms: u64,
@@ -41,11 +42,13 @@ unsafe impl Host for ClientHost<'_> {
     }
 
     fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
-        self.transaction.get(table, key)
+        self.transaction.get(&self.kept, table, key)
     }
 
     fn announce(&mut self, table: u64, mut keys: Keys<'_>) -> Result<bool, Stop> {
-        keys.try_fold(true, |ready, key| Ok(self.transaction.want(table, key)?.1 && ready))
+        keys.try_fold(true, |ready, key| {
+            Ok(self.transaction.want(&self.kept, table, key)?.1 && ready)
+        })
     }
 
     fn alloc(&mut self, table: u64, key: &[u8], len: usize) -> Result<(u64, &mut [u8]), Stop> {

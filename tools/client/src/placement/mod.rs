@@ -12,6 +12,7 @@
 
 mod balance;
 mod bump;
+mod cache;
 mod host;
 mod order;
 mod programs;
@@ -26,7 +27,7 @@ use skelf_wire::{Codec, ErrorCode, Found, Kind, Pushback, flags};
 pub use self::balance::Start;
 pub use self::order::Waiting;
 use self::{balance::Balance, host::Time, order::Order, programs::Code, programs::Programs};
-use self::{run::Next, run::Run};
+use self::{cache::Cache, run::Next, run::Run, transaction::Kept};
 use crate::exchange::{Envelope, Held, Outcome, Owner};
 use crate::{Completions, Config, Error, ReplyView, Result};
 
@@ -40,6 +41,7 @@ pub struct Placement {
     pub balance: Balance,
     pub order: Order,
     pub programs: Programs,
+    cache: Cache,
     runs: Vec<Run>,
     free: Vec<u32>,
     /// Runs with something to do.
@@ -63,6 +65,7 @@ impl Placement {
             balance: Balance::new(),
             order: Order::default(),
             programs: Programs::new(config.trusted_builders.clone()),
+            cache: Cache::default(),
             runs: Vec::new(),
             free: Vec::new(),
             queue: VecDeque::new(),
@@ -81,8 +84,8 @@ impl Placement {
         !self.queue.is_empty() || self.order.has_moved()
     }
 
-    /// Queues a run of the call whose body `fill` appends.
-    pub fn start(&mut self, mut caller: Envelope, fill: impl FnOnce(&mut Vec<u8>)) -> &mut Run {
+    /// Queues a run of the call whose body `fill` appends, and returns its index.
+    pub fn start(&mut self, mut caller: Envelope, fill: impl FnOnce(&mut Vec<u8>)) -> usize {
         caller.flags &= !flags::PUSHABLE;
         let index = self.free.pop().unwrap_or_else(|| {
             self.runs.push(Run::new(caller));
@@ -92,7 +95,7 @@ impl Placement {
         let run = &mut self.runs[index as usize];
         run.reuse(caller);
         fill(&mut run.call);
-        run
+        index as usize
     }
 
     /// Takes an operation that has ended, whoever it belongs to.
@@ -156,13 +159,15 @@ impl Placement {
             let extension = run::names(call).1;
             self.programs.forget(caller.connection, extension, |held| held != pushback.version);
         }
-        let run = self.start(*caller, |body| body.extend_from_slice(call));
+        let index = self.start(*caller, |body| body.extend_from_slice(call));
+        let run = &mut self.runs[index];
         run.held = Some(held);
         let Some(pushback) = pushback else {
             return (run.next, run.declined) = (Next::Server, true);
         };
         run.time = Time::Known(pushback.now_ms);
-        pushback.records.iter().for_each(|read| run.transaction.learn(read.key, read.record));
+        let kept = &mut Kept(&mut self.cache, caller.connection);
+        pushback.records.iter().for_each(|read| run.transaction.learn(kept, read.key, read.record));
     }
 
     fn fetched_code(
@@ -201,7 +206,8 @@ impl Placement {
         run.next = match body(outcome).and_then(|body| Ok(Found::parse(body)?)) {
             Ok(Found { now_ms, records }) => {
                 self.server_ms = now_ms;
-                run.transaction.fetched(records.iter());
+                run.transaction
+                    .fetched(&mut Kept(&mut self.cache, run.caller.connection), records.iter());
                 let guessed = run.time == Time::Guessed;
                 if !matches!(run.time, Time::Known(_)) {
                     run.time = Time::Known(now_ms);
@@ -224,7 +230,9 @@ impl Placement {
                 self.conflicts += 1;
                 run.conflicts += 1;
                 run.held = Some(held);
-                if code == ErrorCode::Outdated {
+                if code == ErrorCode::Conflict {
+                    run.transaction.suspect_reads(Kept(&mut self.cache, run.caller.connection));
+                } else {
                     let extension = run::names(&run.call).1;
                     self.programs.forget(run.caller.connection, extension, |v| v == run.version);
                 }

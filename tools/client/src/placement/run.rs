@@ -8,7 +8,7 @@ use skelf_wire::{Call, Codec, ErrorCode, Kind, MAX_MESSAGE_BYTES, Rest};
 
 use super::host::{ClientHost, Time};
 use super::programs::Code;
-use super::transaction::Transaction;
+use super::transaction::{Kept, Transaction};
 use super::{Placement, errand};
 use crate::exchange::{Envelope, Exchange, Held, Owner};
 use crate::{Completions, Error, Result};
@@ -216,6 +216,7 @@ impl Placement {
         };
         let mut host = ClientHost {
             transaction: &mut run.transaction,
+            kept: Kept(&mut self.cache, run.caller.connection),
             args: names(&run.call).0.args.0,
             time: &mut run.time,
             guess_ms: self.server_ms.max(limits.now_ms),
@@ -236,6 +237,7 @@ impl Placement {
                 return Some(Next::Server);
             }
             Step::Stopped(Fault::Overrun) if matches!(run.caller.owner, Owner::Auto(_)) => {
+                run.transaction.suspect_reads(Kept(&mut self.cache, run.caller.connection));
                 return Some(Next::Server);
             }
             Step::Stopped(_) => failure(ErrorCode::Fault),
@@ -323,7 +325,7 @@ impl Placement {
     fn retire(&mut self, index: u32) -> Option<Next> {
         let run = &mut self.runs[index as usize];
         if let (Owner::Auto(function), false) = (run.caller.owner, run.declined) {
-            self.balance.left_client(function, run.transaction.held_bytes(), run.cpu_ns);
+            self.balance.left_client(function, run.transaction.moved_bytes, run.cpu_ns);
         }
         run.transaction.clear();
         run.call.clear();

@@ -9,6 +9,8 @@ use skelf_wire::{MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES};
 use skelf_wire::{MAX_VALUE_BYTES, Read, Record, Ttl, Write};
 
 use super::bump::{Bump, Span};
+use super::cache::Cache;
+use crate::ConnectionId;
 
 /// A call that needs more memory than this for its records is left to the server.
 const MAX_MEMORY_BYTES: usize = 64 << 20;
@@ -37,6 +39,9 @@ struct Entry {
     wanted: bool,
 }
 
+/// The cache, as one connection sees it.
+pub struct Kept<'a>(pub &'a mut Cache, pub ConnectionId);
+
 #[derive(Default)]
 pub struct Transaction {
     bytes: Bump,
@@ -55,6 +60,8 @@ pub struct Transaction {
     read_bytes: usize,
     write_calls: usize,
     write_bytes: usize,
+    /// The size of the values that it was sent and that the cache did not already have.
+    pub moved_bytes: usize,
     pub reply: Vec<u8>,
 }
 
@@ -67,6 +74,7 @@ impl Transaction {
         self.entries.clear();
         self.index.clear();
         self.bytes.clear();
+        self.moved_bytes = 0;
         self.rewind();
     }
 
@@ -114,9 +122,21 @@ impl Transaction {
 
     /// Says whether a key can be read now. If not, it is fetched next.
     #[inline]
-    pub fn want(&mut self, table: u64, key: &[u8]) -> Result<(u32, bool), Stop> {
+    pub fn want(
+        &mut self,
+        Kept(cache, connection): &Kept<'_>,
+        table: u64,
+        key: &[u8],
+    ) -> Result<(u32, bool), Stop> {
         let index = self.entry(table, key)?;
         let entry = &mut self.entries[index as usize];
+        if entry.fetched.is_none()
+            && !entry.wanted
+            && let Some((value, version)) = cache.get(*connection, Key { table, key })
+        {
+            entry.fetched =
+                Some(Some(Content { value: self.bytes.share(value), version, expires_at_ms: 0 }));
+        }
         let known = entry.written.is_some() || entry.fetched.is_some();
         if !known && !std::mem::replace(&mut entry.wanted, true) {
             self.wanted.push(index);
@@ -125,8 +145,8 @@ impl Transaction {
     }
 
     #[inline]
-    pub fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
-        let (index, true) = self.want(table, key)? else { return Ok(Lookup::Wait) };
+    pub fn get(&mut self, kept: &Kept<'_>, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
+        let (index, true) = self.want(kept, table, key)? else { return Ok(Lookup::Wait) };
         let entry = &mut self.entries[index as usize];
         if entry.written.is_none() {
             self.reads += usize::from(!std::mem::replace(&mut entry.read, true));
@@ -144,20 +164,38 @@ impl Transaction {
     }
 
     /// Takes a record that the server shipped or was asked for. The first answer for a key stands.
-    pub fn learn(&mut self, key: Key<'_>, record: Option<Record<'_>>) {
+    pub fn learn(&mut self, kept: &mut Kept<'_>, key: Key<'_>, record: Option<Record<'_>>) {
         if let Ok(index) = self.entry(key.table, key.key) {
-            self.fill(index, record);
+            self.fill(kept, index, record);
         }
     }
 
-    fn fill(&mut self, index: u32, record: Option<Record<'_>>) {
-        self.entries[index as usize].fetched.get_or_insert_with(|| {
-            record.map(|Record { value, version, expires_at_ms, .. }| Content {
-                value: self.bytes.copy(value),
-                version,
-                expires_at_ms,
-            })
+    fn fill(
+        &mut self,
+        Kept(cache, connection): &mut Kept<'_>,
+        index: u32,
+        record: Option<Record<'_>>,
+    ) {
+        let entry = &self.entries[index as usize];
+        if entry.fetched.is_some() {
+            return;
+        }
+        let kept = record.and_then(|record| cache.offer(*connection, self.key(entry), &record));
+        let content = record.map(|Record { value, version, expires_at_ms, .. }| {
+            self.moved_bytes += if matches!(kept, Some((_, true))) { 0 } else { value.len() };
+            let value = match kept {
+                Some((shared, _)) => self.bytes.share(shared),
+                None => self.bytes.copy(value),
+            };
+            Content { value, version, expires_at_ms }
         });
+        self.entries[index as usize].fetched = Some(content);
+    }
+
+    /// Has the cache drop what this attempt read, since some of it may be out of date.
+    pub fn suspect_reads(&self, Kept(cache, connection): Kept<'_>) {
+        let reads = self.entries.iter().filter(|entry| entry.read);
+        reads.for_each(|entry| cache.suspect(connection, self.key(entry)));
     }
 
     /// Writes a multiget of the first wanted keys, `limit` at most, and returns how many.
@@ -169,10 +207,14 @@ impl Transaction {
     }
 
     /// Takes the answer to `encode_fetch`.
-    pub fn fetched<'a>(&mut self, records: impl Iterator<Item = Option<Record<'a>>>) {
+    pub fn fetched<'a>(
+        &mut self,
+        kept: &mut Kept<'_>,
+        records: impl Iterator<Item = Option<Record<'a>>>,
+    ) {
         let mut count = 0;
         for record in records.take(self.wanted.len()) {
-            self.fill(self.wanted[count], record);
+            self.fill(kept, self.wanted[count], record);
             count += 1;
         }
         self.wanted.drain(..count);
@@ -230,10 +272,6 @@ impl Transaction {
         if self.log.len() < MAX_LOG_LINES {
             self.log.push(self.bytes.copy(text.as_bytes()));
         }
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.bytes.total_bytes()
     }
 
     pub fn has_writes(&self) -> bool {

@@ -109,6 +109,23 @@ fn a_call_at_the_client_sees_one_time_and_it_is_the_servers() {
 }
 
 #[test]
+fn a_long_record_is_fetched_once_and_never_served_stale() {
+    let (mut sim, key, client) = start(0, Setup::default(), &[probe()]);
+    let writer = sim.client(&key);
+    for length in [100_000, 100_001, 5, 100_002] {
+        put(&mut sim, writer, b"model", &vec![0; length]).unwrap();
+        let datagrams = [(); 12].map(|()| {
+            let before = sim.traffic().sent;
+            let reply = call(&mut sim, client, "probe.lengths", b"model", At::Client).unwrap();
+            assert_eq!(reply, format!("{length} ").as_bytes());
+            sim.traffic().sent - before
+        });
+        assert!(datagrams[11] <= 4, "{datagrams:?}");
+    }
+    assert_eq!(sim.counters(client).fallbacks, 0);
+}
+
+#[test]
 fn a_call_that_holds_an_id_may_read_more_than_the_server_can_keep() {
     let (mut sim, _, client) = start(0, Setup::default(), &[probe()]);
     for key in 0..12u64 {
