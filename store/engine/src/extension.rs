@@ -1,15 +1,13 @@
 //! A tenant's installed code.
 
 use alloc::{format, string::String, sync::Arc, vec::Vec};
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use arrayvec::ArrayString;
 use skelf_loader::{Artifact, Program};
 use skelf_wire::stats::CallStats;
 use spin::mutex::SpinMutex;
 
-/// A function is not brief while its count of long calls is this high, which is also where it starts.
-const LONG_CALLS: u8 = 2;
+use crate::call::{Habit, PROBE_SLICE_NS, SLICE_NS};
 
 /// A loaded artifact. Tenants that push the same one share it.
 pub struct Code {
@@ -36,8 +34,8 @@ pub struct Extension {
 pub(crate) struct Function {
     pub code: Arc<Code>,
     pub entry: skelf_loader::Function,
-    /// Rises with each slice of a long call, and falls with each call that is not.
-    long_calls: AtomicU8,
+    pub outlasts_probe: Habit<PROBE_SLICE_NS>,
+    pub outlasts_slice: Habit<SLICE_NS>,
     /// `EXTENSION.FUNCTION`.
     pub name: ArrayString<{ 2 * Artifact::MAX_NAME_BYTES + 1 }>,
     pub version: u64,
@@ -50,22 +48,6 @@ impl Function {
     pub fn is(&self, name: &[u8]) -> bool {
         skelf_table::same_bytes(self.name.as_bytes(), name)
     }
-
-    /// Whether its recent calls ended within one slice. A lone interrupted call does not count.
-    #[inline]
-    pub fn is_brief(&self) -> bool {
-        self.long_calls.load(Relaxed) < LONG_CALLS
-    }
-
-    /// Records a long or a brief call. While they are all alike, this writes nothing.
-    #[inline]
-    pub fn note(&self, long: bool) {
-        let count = self.long_calls.load(Relaxed);
-        let next = if long { (count + 1).min(2 * LONG_CALLS) } else { count.saturating_sub(1) };
-        if next != count {
-            self.long_calls.store(next, Relaxed);
-        }
-    }
 }
 
 impl Extension {
@@ -75,8 +57,16 @@ impl Extension {
             let earlier = before.and_then(|before| before.function(name.as_bytes()));
             let stats = earlier.map_or_else(Arc::default, |earlier| earlier.stats.clone());
             let entry = code.program.function(short)?;
-            let long_calls = AtomicU8::new(LONG_CALLS);
-            Some(Arc::new(Function { name, version, code: code.clone(), entry, long_calls, stats }))
+            let (outlasts_probe, outlasts_slice) = (Habit::new(), Habit::new());
+            Some(Arc::new(Function {
+                name,
+                version,
+                code: code.clone(),
+                entry,
+                outlasts_probe,
+                outlasts_slice,
+                stats,
+            }))
         };
         let functions = code.program.functions().iter().filter_map(function).collect();
         Self { name: name.into(), version, code, functions }

@@ -1,6 +1,7 @@
 //! Runs a call, one slice at a time, as an optimistic transaction that is retried on conflict.
 
 mod guess;
+mod habit;
 mod report;
 mod view;
 
@@ -13,6 +14,7 @@ use skelf_wire::stats::{CallStats, LogKind, bucket_of};
 use skelf_wire::{ErrorCode, Limits, MAX_MESSAGE_BYTES, Status, flags};
 
 pub(crate) use self::guess::Guess;
+pub(crate) use self::habit::Habit;
 pub(crate) use self::report::Report;
 use self::view::{Attempt, View};
 use crate::costs::Costs;
@@ -25,7 +27,7 @@ use crate::{Error, Outbox, Platform, Tenant};
 /// How long a call runs before its store calls and `yield_now` really yield.
 pub(crate) const SLICE_NS: u64 = 10_000;
 /// The slice of a call that may be handed back, so that little is wasted if it is.
-const PROBE_SLICE_NS: u64 = 2_000;
+pub(crate) const PROBE_SLICE_NS: u64 = 2_000;
 /// A call that has come this far is finished here: handing it back would waste too much.
 const MAX_PUSHBACK_NS: u64 = 100_000;
 /// After this many attempts, a call reserves its keys.
@@ -137,13 +139,13 @@ impl Slice<'_> {
     /// Runs one slice.
     #[inline]
     pub fn run(mut self, target: &mut Target<'_>, call: &mut Call) -> Ran {
-        let pushable = self.overloaded && target.caller.has(flags::PUSHABLE) && call.attempts <= 1;
+        let pushable = self.overloaded
+            && target.caller.has(flags::PUSHABLE)
+            && call.attempts <= 1
+            && target.function.outlasts_probe.holds();
         let step = self.poll(target, call, pushable && call.cpu_ns < MAX_PUSHBACK_NS);
         if call.attempt.expiring {
             self.now_ms = self.clock.unix_ms();
-        }
-        if call.cpu_ns >= SLICE_NS || step == Step::Done {
-            target.function.note(call.cpu_ns >= SLICE_NS);
         }
         let heavy = call.footprint() > HEAVY_BYTES || call.attempt.records() > HEAVY_RECORDS;
         let ran = self.conclude(target, call, step, pushable);
@@ -218,7 +220,10 @@ impl Slice<'_> {
         let used_ns =
             self.now_ns.saturating_sub(began_ns).min(u64::from(limits.watchdog_us) * 2000);
         call.slices += 1;
+        let (before_ns, ended) = (call.cpu_ns, matches!(step, Step::Done | Step::Failed));
         call.cpu_ns += used_ns;
+        target.function.outlasts_probe.note(before_ns, call.cpu_ns, ended);
+        target.function.outlasts_slice.note(before_ns, call.cpu_ns, ended);
         target.stats.cpu_ns += used_ns;
         if let Some(guess) = &mut target.guess {
             **guess = Guess::learn(target.args, &call.attempt.transaction);

@@ -29,7 +29,7 @@ fn is_brief(route: &Route, kind: Kind, body: &[u8]) -> bool {
     match kind {
         Kind::Call => {
             let callee = Call::parse(body).ok().and_then(|call| route.known_callee(call.name));
-            callee.is_some_and(|at| route.callees[at].function.is_brief())
+            callee.is_some_and(|at| !route.callees[at].function.outlasts_slice.holds())
         }
         _ => matches!(kind, Kind::MultiGet | Kind::Commit),
     }

@@ -20,6 +20,8 @@ const PROBE_GAP_CALLS: u32 = 16;
 const CALM_PROBES: u8 = 8;
 /// With this many calls in flight, the server may be calm only because they are kept from it.
 const CALM_IN_FLIGHT: u64 = 16;
+/// It then takes this many.
+const CALM_PROBES_UNDER_LOAD: u8 = 128;
 /// An epoch lasts at least this long, and for this many calls.
 const EPOCH_NS: u64 = 4_000_000;
 const EPOCH_CALLS: u64 = 64;
@@ -203,7 +205,9 @@ impl Balance {
         function.in_flight -= 1;
         if kept && function.pressed {
             function.calm += u8::from(function.calm < function.probes);
-            function.pressed = function.calm < CALM_PROBES || self.in_flight >= CALM_IN_FLIGHT;
+            let loaded = self.in_flight >= CALM_IN_FLIGHT;
+            function.pressed =
+                function.calm < if loaded { CALM_PROBES_UNDER_LOAD } else { CALM_PROBES };
         }
         self.ended += 1;
         if self.warming > 0 {
