@@ -9,7 +9,7 @@ use skelf_control::Setting;
 use super::Group;
 use crate::load::{Native, Protocol, Shape, Streams, Ycsb, closed_loop, open_loop, run_all};
 use crate::measure::{
-    IN_FLIGHT, Throughput, Unmetered, compare, compare_rates, faster, interleave, median,
+    IN_FLIGHT, Throughput, Unmetered, compare, faster, interleave, median,
     median_rate, throughput,
 };
 use crate::plan::Plan;
@@ -160,7 +160,7 @@ impl<'a> Field<'a> {
         let Self { plan, script, skelf, native, peers, .. } = self;
         interleave(plan, |side| match (side, &mut stream) {
             (0, None) => throughput(skelf, native, script, in_flight, plan.round()),
-            (0, Some(port)) => throughput(&Unmetered, port, script, in_flight, plan.round()),
+            (0, Some(port)) => throughput(skelf, port, script, in_flight, plan.round()),
             _ => {
                 throughput(&peers[side - 1], &mut ports[side - 1], script, in_flight, plan.round())
             }
@@ -206,7 +206,7 @@ impl<'a> Field<'a> {
             let mut ports = self.peer_ports(shapes, in_flight)?;
             let [ours, valkey, memcached] = self.race(Some(port), &mut ports, in_flight)?;
             let best = faster((self.peers[0].name, &valkey), (self.peers[1].name, &memcached));
-            report.add(compare_rates(name, Target::AtLeast(target), ("Skelf", &ours), best));
+            report.add(compare(name, Target::AtLeast(target), ("Skelf", &ours), best));
         }
         Ok(())
     }
@@ -223,6 +223,8 @@ impl<'a> Field<'a> {
         let peaks = peaks.map(|rounds| median_rate(&rounds));
         let best = usize::from(peaks[1] > peaks[0]);
         let rate = peaks[best] / 2.0;
+        // In a long round, the tail of both sides is whatever else the machine did meanwhile.
+        let plan = &plan.finer(5, 5);
         let [ours, theirs] = interleave(plan, |side| {
             let port: &mut dyn crate::load::Port =
                 if side == 0 { native } else { &mut ports[best] };

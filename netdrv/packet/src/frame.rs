@@ -192,9 +192,12 @@ fn be16<const N: usize>(bytes: &[u8; N], at: usize) -> u16 {
 /// The Internet checksum's sum, taken over little-endian words: byte order does not change it.
 #[inline]
 fn sum(bytes: &[u8]) -> u64 {
-    let (words, tail) = bytes.as_chunks::<4>();
+    let (words, tail) = bytes.as_chunks::<8>();
     let tail = tail.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    words.iter().map(|word| u64::from(u32::from_le_bytes(*word))).sum::<u64>() + tail
+    // The low halves' sum follows from the other two, so that no word has to be widened.
+    let words = words.iter().map(|word| u64::from_le_bytes(*word));
+    let (whole, high) = words.fold((tail, tail >> 32), |(whole, high), word| (whole.wrapping_add(word), high + (word >> 32)));
+    whole.wrapping_sub(high << 32) + high
 }
 
 #[inline]

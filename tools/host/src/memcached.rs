@@ -102,6 +102,9 @@ impl Memcached {
         }
         let mut turn = Turn { server: &mut self.server, listeners: &self.listeners, engine, cores };
         let busy = self.streams.turn(tcp, &mut turn, now_ns, || cores.machine.now_ns());
+        if busy {
+            engine.note_other_door();
+        }
         self.quiet_until_ns = if busy { 0 } else { now_ns + QUIET_POLL_NS };
         busy || calling
     }

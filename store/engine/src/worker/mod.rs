@@ -41,6 +41,7 @@ pub struct Worker {
     next_tick_ns: u64,
     /// When the last turn ended, unless the worker has rested since.
     turn_began_ns: Option<u64>,
+    served_other_door: bool,
 }
 
 /// All of a worker but its routes, which are borrowed beside it.
@@ -133,6 +134,7 @@ impl Worker {
             flushes: 0,
             next_tick_ns: 0,
             turn_began_ns: None,
+ served_other_door: false,
         })
     }
 
@@ -165,6 +167,11 @@ impl Worker {
         let job = self.core.job(caller, tenant, body.into(), tenant.policy().limits.queued)?;
         self.core.enqueue(job);
         Ok(PendingCall(mailbox))
+    }
+
+    /// Counts the current turn as work, because the host served another door in it.
+    pub fn note_other_door(&mut self) {
+        self.served_other_door = true;
     }
 
     /// Ends a turn of the host's loop: sends replies, and runs waiting requests for a short while.
@@ -201,7 +208,7 @@ impl Worker {
             }
             core.now_ns = core.store.platform.now_ns();
         }
-        if worked {
+        if core::mem::take(&mut self.served_other_door) || worked {
             core.stats.busy_ns += core.now_ns.saturating_sub(began_ns);
         }
         self.turn_began_ns = Some(core.now_ns);
