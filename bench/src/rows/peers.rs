@@ -9,8 +9,7 @@ use skelf_control::Setting;
 use super::Group;
 use crate::load::{Native, Protocol, Shape, Streams, Ycsb, closed_loop, open_loop, run_all};
 use crate::measure::{
-    IN_FLIGHT, Throughput, Unmetered, compare, faster, interleave, median,
-    median_rate, throughput,
+    IN_FLIGHT, Throughput, Unmetered, compare, faster, interleave, median, median_rate, throughput,
 };
 use crate::plan::Plan;
 use crate::report::{Report, Row, Target};

@@ -196,7 +196,9 @@ fn sum(bytes: &[u8]) -> u64 {
     let tail = tail.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
     // The low halves' sum follows from the other two, so that no word has to be widened.
     let words = words.iter().map(|word| u64::from_le_bytes(*word));
-    let (whole, high) = words.fold((tail, tail >> 32), |(whole, high), word| (whole.wrapping_add(word), high + (word >> 32)));
+    let (whole, high) = words.fold((tail, tail >> 32), |(whole, high), word| {
+        (whole.wrapping_add(word), high + (word >> 32))
+    });
     whole.wrapping_sub(high << 32) + high
 }
 

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use skelf_table::{Expect, Heap, MAX_KEY_BYTES, MAX_VALUE_BYTES};
+use skelf_table::{Expect, Heap, MAX_KEY_BYTES, MAX_VALUE_BYTES, Reach, prefetch_lookups};
 
 use crate::blob::{Blob, Volume};
 use crate::catalog::Catalog;
@@ -18,7 +18,8 @@ use crate::superblock::Superblock;
 use crate::{Device, Error};
 
 const MAX_RECORD_BYTES: usize = MAX_KEY_BYTES + MAX_VALUE_BYTES + 6 * MAX_NUMBER_BYTES;
-const PREFETCH_RECORDS: usize = 8;
+/// How many records have their buckets loaded together.
+const PREFETCH_RECORDS: usize = 64;
 const SNAPSHOT: &str = "its snapshot";
 
 /// A disk whose catalog has been read.
@@ -199,19 +200,26 @@ fn load_snapshot(volume: &mut Volume, blob: &Blob, heap: &Heap, now_ms: u64) -> 
     for piece in &blob.0 {
         volume.read_piece(piece, &mut bytes, SNAPSHOT)?;
         let (mut reader, mut left) = (Reader(&bytes), bytes.len());
-        // A second reader runs ahead, so that each record's bucket is in the cache in its turn.
-        let mut ahead = reader;
-        let mut prefetch = || {
-            if let Some((_, stored)) = next_record(&mut ahead) {
-                heap.prefetch_bucket(heap.hash(stored.table, stored.key));
+        let mut batch = Vec::with_capacity(PREFETCH_RECORDS);
+        loop {
+            while batch.len() < PREFETCH_RECORDS
+                && let Some(record) = next_record(&mut reader)
+            {
+                batch.push(record);
+                left = reader.0.len();
             }
-        };
-        (0..PREFETCH_RECORDS).for_each(|_| prefetch());
-        while let Some((version, stored)) = next_record(&mut reader) {
-            prefetch();
-            store(heap, stored, version, now_ms)?;
-            left = reader.0.len();
+            let hashes =
+                batch.iter().map(|(_, stored)| (heap, heap.hash(stored.table, stored.key)));
+            prefetch_lookups(hashes, Reach::Head);
+            let is_last = batch.len() < PREFETCH_RECORDS;
+            batch
+                .drain(..)
+                .try_for_each(|(version, stored)| store(heap, stored, version, now_ms))?;
+            if is_last {
+                break;
+            }
         }
+        drop(batch);
         if left > MAX_RECORD_BYTES {
             break;
         }

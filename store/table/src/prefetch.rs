@@ -81,7 +81,7 @@ impl Heap {
 
     /// Starts to load the key's bucket.
     #[inline]
-    pub fn prefetch_bucket(&self, hash: u64) {
+    pub(crate) fn prefetch_bucket(&self, hash: u64) {
         let memory = self.shared.memory;
         memory.prefetch(self.shared.directory().segment_of(memory, hash).bucket(hash, 0));
     }

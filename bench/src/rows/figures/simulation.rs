@@ -28,8 +28,9 @@ pub const ROGUES: u16 = 64;
 pub const DATA: Data = Data { tenants: TENANTS, records: 16, tenant_skew: 0.1 };
 /// A call reads the clock, which takes about this long however noisy the measurement is.
 const MIN_CALL_NS: u64 = 20;
-/// Enough to cover the simulated network's round trip.
-const IN_FLIGHT_PER_WORKER: usize = 512;
+/// Enough to cover the simulated network's round trip, for brief requests and for [`LONG`] ones. Many
+/// more would pile up at a busy worker for the whole run, and hide that it cannot keep up.
+const IN_FLIGHT_PER_WORKER: [usize; 2] = [192, 32];
 
 /// A worker's time, with one request in each datagram as in the paper.
 #[derive(Clone, Copy)]
@@ -131,9 +132,13 @@ impl Simulation {
 
     /// Makes all of `ops` as fast as they are answered, and returns how many ended in a second. The
     /// first and the last quarter are not timed, because queues then fill and drain.
-    pub fn closed_loop(&mut self, mut ops: impl Iterator<Item = Op>) -> Result<f64> {
+    pub fn closed_loop(&mut self, ops: impl Iterator<Item = Op>) -> Result<f64> {
         self.begin_run();
-        ops.by_ref().take(self.workers * IN_FLIGHT_PER_WORKER).for_each(|op| self.submit(op));
+        let mut ops = ops.peekable();
+        let long = ops.peek().is_some_and(|op| op.verb == LONG);
+        ops.by_ref()
+            .take(self.workers * IN_FLIGHT_PER_WORKER[usize::from(long)])
+            .for_each(|op| self.submit(op));
         let mut ends_ns = Vec::new();
         while let Some(completion) = self.sim.next_completion() {
             self.check(completion)?;

@@ -134,7 +134,7 @@ impl Worker {
             flushes: 0,
             next_tick_ns: 0,
             turn_began_ns: None,
- served_other_door: false,
+            served_other_door: false,
         })
     }
 
