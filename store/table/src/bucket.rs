@@ -63,13 +63,11 @@ impl Slot {
         Self(self.0 & !(OFFSET | LINES) | ((last / 64).min(3) * ONE_LINE) | (record / 8))
     }
 
-    /// Starts to load the first `LINES_WANTED` cache lines of the record, or all if it has fewer.
+    /// An offset in each of the record's first `N` cache lines. The last repeats if it has fewer.
     #[inline(always)]
-    pub fn prefetch<const LINES_WANTED: u64>(self, memory: Memory) {
+    pub fn lines<const N: usize>(self) -> [u64; N] {
         let (start, more) = (self.record().wrapping_sub(LEAD), (self.0 & LINES) / ONE_LINE);
-        for line in 0..LINES_WANTED {
-            memory.prefetch(start.wrapping_add(64 * line.min(more)));
-        }
+        core::array::from_fn(|line| start.wrapping_add(64 * more.min(line as u64)))
     }
 
     /// Whether a commit of several writes is about to change it. The record may be a draft, which
@@ -113,7 +111,7 @@ impl Entry {
 
     /// Starts to load the record's header and the start of its key.
     pub fn prefetch_record(self, memory: Memory) {
-        self.slot.prefetch::<2>(memory);
+        self.slot.lines::<2>().into_iter().for_each(|line| memory.prefetch(line));
     }
 
     /// Stores `slot` here, leaving the spare bits as they are.

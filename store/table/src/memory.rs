@@ -133,6 +133,14 @@ impl Memory {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(self.pointer(offset).cast()) }
     }
 
+    /// Starts to load a line into the first-level cache, for use in a moment.
+    #[inline(always)]
+    pub fn warm(self, offset: u64) {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.pointer(offset).cast()) }
+    }
+
     /// Bit `i` is set if the top 16 bits of word `i` in the cache line at `offset` equal `tag`.
     #[inline(always)]
     pub fn match_tags(self, offset: u64, tag: u16) -> u32 {

@@ -29,6 +29,16 @@ pub enum Reach {
     Whole,
 }
 
+impl Reach {
+    #[inline(always)]
+    fn each_line(self, slot: Slot, load: impl Fn(u64)) {
+        match self {
+            Self::Head => slot.lines::<2>().into_iter().for_each(load),
+            Self::Whole => slot.lines::<4>().into_iter().for_each(load),
+        }
+    }
+}
+
 impl Heap {
     /// Before a staged lookup: starts to load the heap's own lines for reader slot `slot`.
     #[inline]
@@ -63,7 +73,7 @@ impl Heap {
     pub unsafe fn get_hinted<'pin>(
         &self,
         pin: &'pin Pin,
-        Hint(offset): Hint,
+        hint: Hint,
         table: u64,
         key: &[u8],
         now_ms: u64,
@@ -71,9 +81,10 @@ impl Heap {
         let heap = &*self.shared;
         pin.assert_of(heap);
         // A cache's get must warm the slot.
-        if offset == 0 || heap.evicts() {
+        if hint.slot == 0 || Slot(hint.slot).is_locked() || heap.evicts() {
             return None;
         }
+        let offset = Slot(hint.slot).record();
         let record = Record::at(heap.memory, offset, heap.memory.word(offset).load());
         let is_current = record.version() & RETIRED == 0 && record.is(table, key);
         (is_current && record.is_live(heap.cleared.load(), now_ms)).then_some(record)
@@ -89,7 +100,22 @@ impl Heap {
 
 /// Where a lookup will probably find its record. See [`Heap::get_hinted`].
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Hint(u64);
+pub struct Hint {
+    /// What the slot held, or 0.
+    slot: u64,
+    /// The address from which its offset counts.
+    base: usize,
+}
+
+impl Hint {
+    /// Brings the record nearer, just before its turn. Any hint may be given, however old.
+    #[inline]
+    pub fn warm(self, reach: Reach) {
+        if self.slot != 0 {
+            reach.each_line(Slot(self.slot), |line| Memory(self.base).warm(line));
+        }
+    }
+}
 
 /// A lookup on its way through the passes.
 struct Probe<T> {
@@ -108,8 +134,11 @@ pub fn prefetch_lookups<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64)>, 
 
 /// As [`prefetch_lookups`], and notes where each record was found.
 #[inline]
-pub fn find_hints<'a>(lookups: impl IntoIterator<Item = (&'a Heap, u64, &'a Cell<Hint>)>) {
-    follow_all(lookups, Reach::Head, Cell::set);
+pub fn find_hints<'a>(
+    lookups: impl IntoIterator<Item = (&'a Heap, u64, &'a Cell<Hint>)>,
+    reach: Reach,
+) {
+    follow_all(lookups, reach, Cell::set);
 }
 
 #[inline(always)]
@@ -151,7 +180,7 @@ fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &
                 let slot =
                     Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot;
                 found.push((memory, slot));
-                note(label, Hint(if slot.is_locked() { 0 } else { slot.record() }));
+                note(label, Hint { slot: slot.0, base: memory.0 });
             } else if Entry::load(memory, bucket).slot.spare() != 0 {
                 probes.swap(displaced, index);
                 displaced += 1;
@@ -165,9 +194,6 @@ fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &
 
 #[inline(always)]
 fn prefetch_found(found: &mut ArrayVec<(Memory, Slot), BATCH>, reach: Reach) {
-    match reach {
-        Reach::Head => found.iter().for_each(|&(memory, slot)| slot.prefetch::<2>(memory)),
-        Reach::Whole => found.iter().for_each(|&(memory, slot)| slot.prefetch::<4>(memory)),
-    }
+    found.iter().for_each(|&(memory, slot)| reach.each_line(slot, |line| memory.prefetch(line)));
     found.clear();
 }

@@ -67,6 +67,12 @@ impl Call {
         self.attempt.announced(heap)
     }
 
+    /// Says that a paused call is the next to go on.
+    #[inline]
+    pub fn warm(&self) {
+        self.attempt.warm();
+    }
+
     /// Makes it ready for another call.
     #[inline]
     pub fn reset(&mut self, runner: &mut Runner) {

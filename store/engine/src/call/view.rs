@@ -5,7 +5,7 @@ use alloc::{string::String, vec::Vec};
 use core::cell::Cell;
 
 use skelf_loader::{Host, Keys, Lookup, Stop};
-use skelf_table::{Draft, Heap, Hint, Meta, Pin, Stamp, Transaction};
+use skelf_table::{Draft, Heap, Hint, Meta, Pin, Reach, Stamp, Transaction};
 use skelf_wire::{
     MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES, MAX_LIST_ITEMS, MAX_VALUE_BYTES,
 };
@@ -15,6 +15,8 @@ use crate::{Error, Platform, plain};
 
 /// The clock is read after this much work, where a store call counts 1 and a bare yield counts all.
 const WORK_PER_CLOCK_READ: u32 = 8;
+/// More at once would overrun the first-level cache's queue of misses.
+const WARMED_RECORDS: usize = 8;
 /// About what one entry of a read or write set takes, beside its key.
 const ENTRY_BYTES: usize = 48;
 
@@ -67,6 +69,15 @@ impl Attempt {
         heap: &'a Heap,
     ) -> impl Iterator<Item = (&'a Heap, u64, &'a Cell<Hint>)> {
         self.announced.iter().map(move |(hash, hint)| (heap, *hash, hint))
+    }
+
+    /// Brings the first few of those records nearer, just before it goes on.
+    #[inline]
+    pub fn warm(&self) {
+        self.announced
+            .iter()
+            .take(WARMED_RECORDS)
+            .for_each(|(_, hint)| hint.get().warm(Reach::Head));
     }
 
     /// Forgets everything. The invocation that used it must never be polled again.

@@ -1,8 +1,10 @@
 //! Takes frames off the network in stages, so that the cache misses of a batch overlap.
 
 use alloc::vec::Vec;
+use core::cell::Cell;
 
 use arrayvec::ArrayVec;
+use skelf_table::Reach;
 use skelf_wire::{
     Codec, ErrorCode, Frame, Frames, Header, Hello, Key, Kind, MAX_BODY_BYTES, MAX_KEY_BYTES,
     Malformed, Prove, Rest, Status, flags,
@@ -14,6 +16,9 @@ use super::{Core, Worker};
 use crate::plain::{STAGE, on_wire};
 use crate::routes::Route;
 use crate::{Datagram, Outbox, Peer};
+
+/// A record moves to the first-level cache this many requests before its own.
+const WARM_AHEAD: usize = 2;
 
 /// How much time each tenant has had on arrival in this turn. Tenants may share an entry.
 pub(super) struct Shares {
@@ -69,7 +74,7 @@ impl Worker {
                     break;
                 };
                 self.routes.prefetch(frame.header.connection, frame.header.kind == Kind::Call);
-                stage.push(Staged { frame, peer, hash: None });
+                stage.push(Staged { frame, peer, hash: Cell::new(None), hint: Cell::default() });
                 if stage.is_full() {
                     self.serve_stage(&mut stage, datagrams.len() - 1 - index, out);
                 }
@@ -88,14 +93,15 @@ impl Worker {
         self.core.now_is_fresh = false;
         self.core.turn.requests += stage.len() as u64;
         self.core.turn.unread = stage.len() + datagrams_left;
-        for (position, Staged { frame, peer, hash }) in stage.iter().enumerate() {
+        for (position, Staged { frame, peer, hash, .. }) in stage.iter().enumerate() {
+            stage.get(position + WARM_AHEAD).inspect(|later| later.hint.get().warm(Reach::Whole));
             let core = &mut self.core;
             core.turn.unread -= 1;
             core.turn.position = position;
             let header = &frame.header;
             let served = match self.routes.find(&core.store, header.connection, peer.addr) {
                 Some(route) => {
-                    if core.quick_get(route, frame, *peer, *hash, out) {
+                    if core.quick_get(route, frame, *peer, hash.get(), out) {
                         continue;
                     }
                     core.serve(route, frame, *peer, out)
@@ -119,12 +125,15 @@ impl Worker {
             let route = self.routes.peek(stage[*position].frame.header.connection)?;
             Some(call.announced(route.tenant.heap()))
         });
-        skelf_table::find_hints(lookups.flatten());
-        for next in paused.drain(..) {
+        skelf_table::find_hints(lookups.flatten(), Reach::Head);
+        let mut rest = paused.drain(..);
+        while let Some(next) = rest.next() {
+            rest.as_slice().first().inspect(|after| after.call.warm());
             let Staged { frame, peer, .. } = &stage[next.position];
             let route = self.routes.find(&core.store, frame.header.connection, peer.addr);
             core.unpause(next, route, frame, *peer, out);
         }
+        drop(rest);
         core.paused = paused;
     }
 }

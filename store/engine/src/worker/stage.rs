@@ -1,9 +1,10 @@
 //! Loads what a stage of frames will need, so that their cache misses overlap.
 
 use alloc::sync::Arc;
+use core::cell::Cell;
 
 use arrayvec::ArrayVec;
-use skelf_table::{Heap, Reach};
+use skelf_table::{Heap, Hint, Reach};
 use skelf_wire::{Call, Codec, Frame, Key, Kind, Reader};
 
 use crate::Peer;
@@ -18,7 +19,9 @@ pub(super) struct Staged<'a> {
     pub frame: Frame<'a>,
     pub peer: Peer,
     /// The hash of the key that it will touch first, if that is known.
-    pub hash: Option<u64>,
+    pub hash: Cell<Option<u64>>,
+    /// Found under no pin, and so good only for warming.
+    pub hint: Cell<Hint>,
 }
 
 /// What a frame will probably do.
@@ -33,7 +36,7 @@ struct Intent<'a> {
 
 /// Each pass starts the loads that the next one needs. The routes are already on their way.
 #[inline]
-pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &mut [Staged<'_>]) {
+pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &[Staged<'_>]) {
     let mut intents = ArrayVec::<Intent<'_>, STAGE>::new();
     for (position, Staged { frame, .. }) in stage.iter().enumerate() {
         let Some(route) = routes.peek(frame.header.connection) else { continue };
@@ -53,9 +56,11 @@ pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &mut [Staged<'_>])
         }
     }
     let lookups = intents.iter().map(|&Intent { position, heap, table, key, .. }| {
-        (heap, *stage[position].hash.insert(heap.hash(table, key)))
+        let hash = heap.hash(table, key);
+        stage[position].hash.set(Some(hash));
+        (heap, hash, &stage[position].hint)
     });
-    skelf_table::prefetch_lookups(lookups, Reach::Whole);
+    skelf_table::find_hints(lookups, Reach::Whole);
 }
 
 /// The table and key that a frame touches first, and [`Intent::written_bytes`]. For a call, this

@@ -168,7 +168,10 @@ fn hinted_reads_that_validate_see_one_moment() {
         let reader = |heap: &Heap| {
             let (pin, stamp, mut transaction) = (heap.pin(1), heap.stamp(), Transaction::default());
             let lookups = [b"a", b"b"].map(|key| (key, heap.hash(0, key), Cell::default()));
-            crate::find_hints(lookups.iter().map(|(_, hash, hint)| (heap, *hash, hint)));
+            crate::find_hints(
+                lookups.iter().map(|(_, hash, hint)| (heap, *hash, hint)),
+                crate::Reach::Head,
+            );
             let [a, b] = lookups.map(|(key, hash, hint)| {
                 // SAFETY: the hint was found under this pin.
                 let hinted = unsafe { heap.get_hinted(&pin, hint.get(), 0, key, 0) };
