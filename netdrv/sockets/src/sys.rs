@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use libc::c_int;
 
-/// The most messages in one system call.
-pub(crate) const MESSAGES: usize = 32;
+/// The most messages in one system call: a whole batch, so that a shorter one shows the socket empty.
+pub(crate) const MESSAGES: usize = skelf_packet::BATCH;
 /// The distance between receive buffers. It holds the largest GRO message, and is no power of two
 /// so that the buffers start in different cache sets.
 pub(crate) const STRIDE: usize = 65_536 + 1_600;

@@ -181,7 +181,10 @@ unsafe impl Host for View<'_> {
                 heap.get_hinted(pin, hint.get(), table, key, *now_ms)?.detach()
             }))
         });
-        let hash = hinted.map_or_else(|| heap.hash(table, key), |(hash, _)| hash);
+        // A hint may lead to another key with the same tag. Its hash would find that record again,
+        // but not a write of it.
+        let hash =
+            hinted.filter(|_| *writes == 0).map_or_else(|| heap.hash(table, key), |(hash, _)| hash);
         let record = if *writes > 0 && transaction.written(hash, table, key).is_some() {
             transaction.written(hash, table, key).flatten()
         } else {

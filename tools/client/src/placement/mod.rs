@@ -181,20 +181,29 @@ impl Placement {
         let (code, error) = match body(outcome).and_then(|reply| self.programs.load(reply)) {
             Ok((version, Ok(program))) => (Code::Loaded { version, program }, None),
             Ok((version, Err(error))) => (Code::Refused { version }, Some(error)),
+            Err(error) if error.code() == ErrorCode::TooLarge => {
+                (Code::Refused { version: 0 }, Some(error))
+            }
             Err(error) => (Code::Missing, Some(error)),
         };
-        let previous =
-            self.programs.code(fetch.connection, name).map(|old| std::mem::replace(old, code));
-        let Some(Code::Fetching(waiting)) = previous else { return };
+        let refused = matches!(code, Code::Refused { .. });
+        // Of several fetches, only the first to end counts.
+        let entry = self
+            .programs
+            .code(fetch.connection, name)
+            .filter(|old| matches!(old, Code::Fetching(_)));
+        let Some(Code::Fetching(waiting)) = entry.map(|old| std::mem::replace(old, code)) else {
+            return;
+        };
         for index in waiting {
             let run = &mut self.runs[index as usize];
             run.next = match &error {
                 None => Next::Begin { fetched: true },
-                // The fetch had the deadline of the first run that needed it.
+                // The fetch had the deadline of a more urgent run.
                 Some(_) if (fetch.deadline_ns..run.caller.deadline_ns).contains(&now_ns) => {
                     Next::Begin { fetched: false }
                 }
-                Some(error) if run.is_auto() && error.code() == ErrorCode::Rejected => Next::Server,
+                Some(_) if run.is_auto() && refused => Next::Server,
                 Some(error) => Next::End(Err(error.clone())),
             };
             self.queue.push_back(index);

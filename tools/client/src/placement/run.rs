@@ -161,15 +161,20 @@ impl Placement {
         exchange: &mut Exchange,
     ) -> Option<Next> {
         self.stop(index).transaction.rewind();
-        let run = &mut self.runs[index as usize];
+        let run = &self.runs[index as usize];
         let (connection, (_, extension, function)) = (run.caller.connection, names(&run.call));
         let Some(code) = self.programs.code(connection, extension) else {
             return Some(Next::Server);
         };
         match code {
             Code::Fetching(waiting) => {
+                // Only a fetch has a timer, so the most urgent run needs one of its own.
+                let deadline_ns = |index: u32| self.runs[index as usize].caller.deadline_ns;
+                let covered = waiting.iter().any(|&other| deadline_ns(other) <= deadline_ns(index));
                 waiting.push(index);
-                return None;
+                if covered {
+                    return None;
+                }
             }
             Code::Loaded { version, program } => {
                 if let Some((function, limits)) =
@@ -183,6 +188,7 @@ impl Placement {
                         arena_bytes: limits.arena_bytes as usize,
                         budget_us: limits.watchdog_us,
                     };
+                    let run = &mut self.runs[index as usize];
                     run.invocation =
                         Some((program.clone(), runner.start(program, function, bounds)));
                     run.version = *version;
@@ -195,7 +201,9 @@ impl Placement {
             Code::Refused { .. } if run.is_auto() => return Some(Next::Server),
             Code::Refused { .. } | Code::Missing => {}
         }
-        *code = Code::Fetching(vec![index]);
+        if !matches!(code, Code::Fetching(_)) {
+            *code = Code::Fetching(vec![index]);
+        }
         let fetch = errand(&run.caller, Kind::Fetch, Owner::Fetch, index);
         exchange.submit(now_ns, fetch, None, |body| extension.encode(body));
         None

@@ -109,6 +109,21 @@ fn a_call_at_the_client_sees_one_time_and_it_is_the_servers() {
 }
 
 #[test]
+fn a_call_that_waits_for_anothers_artifact_keeps_its_own_deadline() {
+    let (mut sim, _, client) = start(0, Setup::default(), &[probe()]);
+    value(&mut sim, client, b"warm");
+    sim.set_faults(Faults { reply_loss: 1.0, ..Faults::default() });
+    let (raise, began_ns) = (request::call("probe.raise", b""), sim.now_ns());
+    let [_, urgent] = [5000, 100]
+        .map(|ms| sim.submit(client, &raise, Options { at: At::Client, ..within_ms(ms) }));
+    let first = sim.next_completion().unwrap();
+    assert_eq!((first.tag, code(first.result)), (urgent, ErrorCode::Unreachable));
+    assert!(sim.now_ns() - began_ns < 110 * MS);
+    sim.set_faults(Faults::default());
+    sim.next_completion().unwrap().result.unwrap();
+}
+
+#[test]
 fn a_long_record_is_fetched_once_and_never_served_stale() {
     let (mut sim, key, client) = start(0, Setup::default(), &[probe()]);
     let writer = sim.client(&key);
