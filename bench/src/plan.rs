@@ -22,10 +22,10 @@ pub struct Plan {
     #[arg(long, default_value_t = 4_000_000, value_parser = clap::value_parser!(u32).range(8192..=400_000_000))]
     pub records: u32,
     /// Rounds of each side
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u32).range(1..))]
     pub rounds: u32,
     /// The length of one round
-    #[arg(long, default_value_t = 450, value_name = "MS")]
+    #[arg(long, default_value_t = 380, value_name = "MS")]
     pub round_ms: u64,
     /// The core for servers
     #[arg(long, default_value_t = 0)]

@@ -5,9 +5,12 @@ use core::fmt::{self, Display, Write};
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-use skelf_abi::{MAX_KEY_BYTES, MAX_MULTIGET_KEYS, MAX_VALUE_BYTES, status};
+use skelf_abi::{Bytes, MAX_KEY_BYTES, MAX_MULTIGET_KEYS, MAX_VALUE_BYTES, status};
 
 use crate::{ReadBuf, Result, WriteBuf, backend::Backend};
+
+/// A multiget lists up to this many keys on the stack.
+const FEW_KEYS: usize = 8;
 
 /// One invocation's arguments, reply and transaction.
 ///
@@ -69,11 +72,7 @@ impl Db {
         if owners.len() > MAX_MULTIGET_KEYS {
             return Err("a multiget takes at most 16,384 keys".into());
         }
-        let keys: Vec<_> = owners.iter().map(|key| skelf_abi::Bytes::new(key.as_ref())).collect();
-        keys.iter().try_for_each(|key| check_key_len(key.len))?;
-        while self.0.announce(table, &keys) == status::WAIT {
-            Pause(true).await;
-        }
+        Pause::after(self.announce(table, &owners)?).await;
         let mut values = Vec::with_capacity(owners.len());
         for key in &owners {
             values.push(self.get(table, key.as_ref()).await?);
@@ -152,6 +151,21 @@ impl Db {
         self.0.log(text.as_ref());
     }
 
+    /// Tells the host which keys are about to be read. It may want a pause to get them ready.
+    #[inline]
+    fn announce(&self, table: u64, owners: &[impl AsRef<[u8]>]) -> Result<u32> {
+        let (mut few, mut many) = ([Bytes::NULL; FEW_KEYS], Vec::new());
+        let keys = few.get_mut(..owners.len()).unwrap_or_else(|| {
+            many.resize(owners.len(), Bytes::NULL);
+            &mut many
+        });
+        for (key, owner) in keys.iter_mut().zip(owners) {
+            check_key(owner.as_ref())?;
+            *key = Bytes::new(owner.as_ref());
+        }
+        Ok(self.0.announce(table, keys))
+    }
+
     #[inline]
     fn write(&self, table: u64, key: &[u8], value: &[u8], expires_at_ms: u64) -> Result<Pause> {
         check_key(key)?;
@@ -217,12 +231,7 @@ impl Future for Pause {
 
 #[inline]
 fn check_key(key: &[u8]) -> Result<()> {
-    check_key_len(key.len())
-}
-
-#[inline]
-fn check_key_len(len: usize) -> Result<()> {
-    let fits = (1..=MAX_KEY_BYTES).contains(&len);
+    let fits = (1..=MAX_KEY_BYTES).contains(&key.len());
     if fits { Ok(()) } else { Err("a key must be 1 to 1,024 bytes long".into()) }
 }
 

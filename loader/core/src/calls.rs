@@ -187,7 +187,7 @@ unsafe fn fail(context: &mut Context<impl Host + ?Sized>, [start, len, ..]: [u64
     Err(Step::Failed)
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn get(
     context: &mut Context<impl Host + ?Sized>,
     [table, start, len, found, _]: [u64; 5],

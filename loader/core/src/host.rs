@@ -49,7 +49,7 @@ pub unsafe trait Host {
     fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop>;
 
     /// Hears all the keys of a multiget before a `get` for each, so as to prefetch or fetch them
-    /// together. `Ok(false)` means wait: the slice ends and the next one announces them again.
+    /// together. `Ok(false)` means wait: the slice ends, and the next one may announce them again.
     fn announce(&mut self, table: u64, keys: Keys<'_>) -> Result<bool, Stop>;
 
     /// Starts a record. Returns a handle and `len` zeroed bytes, 8-byte aligned.

@@ -5,7 +5,7 @@ use alloc::{string::String, vec::Vec};
 use core::cell::Cell;
 
 use skelf_loader::{Host, Keys, Lookup, Stop};
-use skelf_table::{Draft, Heap, Hint, Meta, Pin, Reach, Stamp, Transaction};
+use skelf_table::{Draft, Heap, Hint, Meta, Pin, Reach, Record, Stamp, Transaction};
 use skelf_wire::{
     MAX_CALL_READ_BYTES, MAX_CALL_WRITE_BYTES, MAX_CALL_WRITES, MAX_LIST_ITEMS, MAX_VALUE_BYTES,
 };
@@ -35,8 +35,8 @@ pub(crate) struct Attempt {
     pub expiring: bool,
     /// The hashes of the multiget that it last paused for. The hints are found under `pinned`.
     announced: Vec<(u64, Cell<Hint>)>,
-    /// How many of those it has read, once it has gone on.
-    collected: Option<usize>,
+    /// How many of those it has read.
+    collected: usize,
     /// By handle. A handle is never reused within an attempt.
     drafts: Vec<Option<Draft>>,
     read_bytes: usize,
@@ -80,6 +80,24 @@ impl Attempt {
             .for_each(|(_, hint)| hint.get().warm(Reach::Head));
     }
 
+    #[inline(always)]
+    fn note_read(
+        &mut self,
+        hash: u64,
+        table: u64,
+        key: &[u8],
+        record: Option<Record<'_>>,
+    ) -> Result<(), Stop> {
+        self.read_bytes += key.len();
+        if self.transaction.reads().len() == MAX_LIST_ITEMS || self.read_bytes > MAX_CALL_READ_BYTES
+        {
+            return Err(Stop::ReadSetTooLarge);
+        }
+        self.transaction.read(hash, table, key, record.map_or(0, |record| record.version()));
+        self.expiring |= record.is_some_and(|record| record.expires_at_ms() != 0);
+        Ok(())
+    }
+
     /// Forgets everything. The invocation that used it must never be polled again.
     #[inline]
     pub fn reset(&mut self) {
@@ -91,7 +109,7 @@ impl Attempt {
         self.log.clear();
         self.drafts.clear();
         self.announced.clear();
-        (self.expiring, self.collected) = (false, None);
+        (self.expiring, self.collected) = (false, 0);
         (self.pinned, self.refusal) = (None, None);
         (self.read_bytes, self.write_bytes, self.writes) = (0, 0, 0);
     }
@@ -113,6 +131,35 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
+    /// The next record of a multiget that was paused for, and its hash, if the hint for it holds.
+    #[inline(always)]
+    fn hinted(&mut self, table: u64, key: &[u8]) -> Option<(u64, Record<'static>)> {
+        let Attempt { announced, collected, pinned, writes, now_ms, .. } = &mut *self.attempt;
+        let (hash, hint) = announced.get(*collected)?;
+        *collected += 1;
+        // The call's own writes come first.
+        let (pin, _) = pinned.as_ref().filter(|_| *writes == 0)?;
+        // SAFETY: `announce` took this pin before any hint was found, and `reset` drops both. The
+        // record is used only as rule 1 below says.
+        Some((*hash, unsafe {
+            self.heap.get_hinted(pin, hint.get(), table, key, *now_ms)?.detach()
+        }))
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, table: u64, key: &[u8]) -> Result<Option<Record<'_>>, Stop> {
+        let (heap, hash) = (self.heap, self.heap.hash(table, key));
+        let attempt = &mut *self.attempt;
+        if attempt.writes > 0 && attempt.transaction.written(hash, table, key).is_some() {
+            return Ok(attempt.transaction.written(hash, table, key).flatten());
+        }
+        let (pin, _) = attempt.pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
+        // SAFETY: the attempt keeps the pin, and is borrowed for as long as the result.
+        let record =
+            heap.get(pin, hash, table, key, attempt.now_ms).map(|found| unsafe { found.detach() });
+        attempt.note_read(hash, table, key, record).map(|()| record)
+    }
+
     fn draft(
         &mut self,
         bytes: usize,
@@ -157,49 +204,14 @@ unsafe impl Host for View<'_> {
         self.attempt.now_ms
     }
 
+    #[inline(always)]
     fn get(&mut self, table: u64, key: &[u8]) -> Result<Lookup<'_>, Stop> {
         self.stored = true;
-        let Attempt {
-            pinned,
-            transaction,
-            read_bytes,
-            now_ms,
-            writes,
-            expiring,
-            announced,
-            collected,
-            ..
-        } = &mut *self.attempt;
-        let heap = self.heap;
-        let next = collected
-            .as_mut()
-            .and_then(|count| announced.get(core::mem::replace(count, *count + 1)));
-        let hinted = next.zip(pinned.as_ref()).and_then(|((hash, hint), (pin, _))| {
-            // SAFETY: `announce` took this pin before any hint was found, and `reset` drops both. The
-            // view is used only in this call, and its value as rule 1 above says.
-            Some((*hash, unsafe {
-                heap.get_hinted(pin, hint.get(), table, key, *now_ms)?.detach()
-            }))
-        });
-        // A hint may lead to another key with the same tag. Its hash would find that record again,
-        // but not a write of it.
-        let hash =
-            hinted.filter(|_| *writes == 0).map_or_else(|| heap.hash(table, key), |(hash, _)| hash);
-        let record = if *writes > 0 && transaction.written(hash, table, key).is_some() {
-            transaction.written(hash, table, key).flatten()
-        } else {
-            *read_bytes += key.len();
-            if transaction.reads().len() == MAX_LIST_ITEMS || *read_bytes > MAX_CALL_READ_BYTES {
-                return Err(Stop::ReadSetTooLarge);
+        let record = match self.hinted(table, key) {
+            Some((hash, record)) => {
+                self.attempt.note_read(hash, table, key, Some(record)).map(|()| Some(record))?
             }
-            let (pin, _) = pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
-            let record = match hinted {
-                Some((_, record)) => Some(record),
-                None => heap.get(pin, hash, table, key, *now_ms),
-            };
-            transaction.read(hash, table, key, record.map_or(0, |record| record.version()));
-            *expiring |= record.is_some_and(|record| record.expires_at_ms() != 0);
-            record
+            None => self.look_up(table, key)?,
         };
         Ok(record.map_or(Lookup::Absent, |record| Lookup::Found {
             value: record.value(),
@@ -210,12 +222,12 @@ unsafe impl Host for View<'_> {
 
     fn announce(&mut self, table: u64, keys: Keys<'_>) -> Result<bool, Stop> {
         let (heap, Attempt { announced, collected, pinned, .. }) = (self.heap, &mut *self.attempt);
-        if !announced.is_empty() && collected.is_none() {
-            *collected = Some(0);
+        // An extension may ask again after its pause.
+        if !announced.is_empty() && *collected == 0 {
             return Ok(true);
         }
         announced.clear();
-        *collected = None;
+        *collected = 0;
         if self.may_pause {
             pinned.get_or_insert_with(|| (heap.pin(self.worker), heap.stamp()));
             let hashes = keys.take(plain::STAGE).map(|key| heap.hash(table, key));
