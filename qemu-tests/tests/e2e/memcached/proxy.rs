@@ -25,7 +25,7 @@ fn twemproxy_spreads_keys_routes_calls_and_outlives_a_server() {
     let config = format!(
         "skelf:\n  listen: {listen}\n  hash: murmur\n  hash_tag: \"{{}}\"\n  distribution: ketama\n  \
          auto_eject_hosts: true\n  server_failure_limit: 1\n  server_retry_timeout: 600000\n  \
-         servers:\n    - {first}:1 one\n    - {second}:1 two\n"
+         timeout: 10000\n  servers:\n    - {first}:1 one\n    - {second}:1 two\n"
     );
     std::fs::write(files.path().join("proxy.yml"), config).unwrap();
     let mut command = Command::new("/usr/sbin/nutcracker");
