@@ -61,6 +61,8 @@ impl Switch {
     }
 
     /// Mails a sound frame to its core. Returns that core, or `None` if its mailbox is full.
+    // Inlined, so that the fast path need not keep `parsed` in memory for this.
+    #[inline(always)]
     pub fn post(&self, parsed: Parsed<'_>, frame: &[u8]) -> Option<usize> {
         let to = |core, mailbox: &Mailbox, datagram| mailbox.post(datagram).then_some(core);
         match parsed {

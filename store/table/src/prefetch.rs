@@ -9,6 +9,7 @@ use arrayvec::ArrayVec;
 
 use crate::bucket::{Entry, Segment, Slot, tag_of};
 use crate::heap::{Heap, Shared};
+use crate::index::Directory;
 use crate::memory::Memory;
 use crate::pin::Pin;
 use crate::record::{RETIRED, Record};
@@ -120,6 +121,8 @@ impl Hint {
 /// A lookup on its way through the passes.
 struct Probe<T> {
     memory: Memory,
+    directory: Directory,
+    /// Known from the second pass on.
     segment: Segment,
     hash: u64,
     /// What the caller knows it by.
@@ -149,9 +152,8 @@ fn follow_all<'a, T: Copy>(
 ) {
     let mut probes = ArrayVec::<Probe<T>, BATCH>::new();
     lookups.into_iter().for_each(|(heap, hash, label)| {
-        let memory = heap.shared.memory;
-        let segment = heap.shared.directory().segment_of(memory, hash);
-        probes.push(Probe { memory, segment, hash, label });
+        let (memory, directory) = (heap.shared.memory, heap.shared.directory());
+        probes.push(Probe { memory, directory, segment: Segment(0), hash, label });
         if probes.is_full() {
             follow(&mut probes, reach, &note);
         }
@@ -165,6 +167,9 @@ fn follow_all<'a, T: Copy>(
 /// it, so page walks overlap only if the prefetches are close together.
 fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &impl Fn(T, Hint)) {
     let mut found = ArrayVec::<(Memory, Slot), BATCH>::new();
+    for probe in &mut *probes {
+        probe.segment = probe.directory.segment_of(probe.memory, probe.hash);
+    }
     for step in 0..MAX_BUCKETS {
         for probe in &*probes {
             probe.memory.prefetch(probe.segment.bucket(probe.hash, step));
@@ -173,7 +178,7 @@ fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &
         prefetch_found(&mut found, reach);
         let mut displaced = 0;
         for index in 0..probes.len() {
-            let Probe { memory, segment, hash, label } = probes[index];
+            let Probe { memory, segment, hash, label, .. } = probes[index];
             let bucket = segment.bucket(hash, step);
             let matches = memory.match_tags(bucket, tag_of(hash));
             if matches != 0 {

@@ -33,7 +33,7 @@ macro_rules! kinds {
                 (*self as u8).encode(sink);
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
                 match reader.field::<u8>()? {
                     $($number => Ok(Self::$name),)+

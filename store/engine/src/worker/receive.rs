@@ -1,7 +1,7 @@
 //! Takes frames off the network in stages, so that the cache misses of a batch overlap.
 
 use alloc::vec::Vec;
-use core::cell::Cell;
+use core::{cell::Cell, num::NonZero};
 
 use arrayvec::ArrayVec;
 use skelf_table::Reach;
@@ -146,7 +146,7 @@ impl Core {
         route: &mut Route,
         frame: &Frame<'_>,
         peer: Peer,
-        hash: Option<u64>,
+        hash: Option<NonZero<u64>>,
         out: &mut dyn Outbox,
     ) -> bool {
         let header = &frame.header;
@@ -155,7 +155,7 @@ impl Core {
         }
         let Ok(Key { table, key }) = Key::parse(frame.body) else { return false };
         let heap = route.tenant.heap();
-        let hash = hash.unwrap_or_else(|| heap.hash(table, key));
+        let hash = hash.map_or_else(|| heap.hash(table, key), NonZero::get);
         let pin = heap.pin(self.index);
         let record = heap.get(&pin, hash, table, key, self.now_ms).map(on_wire);
         let valid = (1..=MAX_KEY_BYTES).contains(&key.len());

@@ -1,7 +1,7 @@
 //! Loads what a stage of frames will need, so that their cache misses overlap.
 
 use alloc::sync::Arc;
-use core::cell::Cell;
+use core::{cell::Cell, num::NonZero};
 
 use arrayvec::ArrayVec;
 use skelf_table::{Heap, Hint, Reach};
@@ -18,8 +18,8 @@ const PUT_FIELDS_BYTES: usize = 22;
 pub(super) struct Staged<'a> {
     pub frame: Frame<'a>,
     pub peer: Peer,
-    /// The hash of the key that it will touch first, if that is known.
-    pub hash: Cell<Option<u64>>,
+    /// The hash of the key that it will touch first, if that is known and not 0.
+    pub hash: Cell<Option<NonZero<u64>>>,
     /// Found under no pin, and so good only for warming.
     pub hint: Cell<Hint>,
 }
@@ -57,7 +57,7 @@ pub(super) fn prefetch(routes: &Routes, worker: usize, stage: &[Staged<'_>]) {
     }
     let lookups = intents.iter().map(|&Intent { position, heap, table, key, .. }| {
         let hash = heap.hash(table, key);
-        stage[position].hash.set(Some(hash));
+        stage[position].hash.set(NonZero::new(hash));
         (heap, hash, &stage[position].hint)
     });
     skelf_table::find_hints(lookups, Reach::Whole);
