@@ -44,9 +44,15 @@ impl Directory {
         (index < self.len()).then(|| index << (32 - self.depth()) << 32)
     }
 
+    /// The offset of entry `index`.
+    #[inline(always)]
+    pub fn entry(self, index: u64) -> u64 {
+        self.offset() + 4 * index
+    }
+
     #[inline(always)]
     pub fn get(self, memory: Memory, index: u64) -> Segment {
-        Segment(memory.load_u32(self.offset() + 4 * index))
+        Segment(memory.load_u32(self.entry(index)))
     }
 
     #[inline(always)]
@@ -56,7 +62,7 @@ impl Directory {
 
     pub fn set(self, memory: Memory, entries: Range<u64>, segment: Segment) {
         for index in entries {
-            memory.store_u32(self.offset() + 4 * index, segment.0);
+            memory.store_u32(self.entry(index), segment.0);
         }
     }
 

@@ -106,9 +106,20 @@ pub struct Hint {
     slot: u64,
     /// The address from which its offset counts.
     base: usize,
+    /// The offsets of the directory's entry and of the bucket that led to it.
+    path: [u64; 2],
 }
 
 impl Hint {
+    /// As [`Hint::warm`], for a lookup that will go through the index again.
+    #[inline]
+    pub fn warm_lookup(self) {
+        if self.slot != 0 {
+            self.path.into_iter().for_each(|line| Memory(self.base).warm(line));
+        }
+        self.warm(Reach::Whole);
+    }
+
     /// Brings the record nearer, just before its turn. Any hint may be given, however old.
     #[inline]
     pub fn warm(self, reach: Reach) {
@@ -178,14 +189,15 @@ fn follow<T: Copy>(probes: &mut ArrayVec<Probe<T>, BATCH>, reach: Reach, note: &
         prefetch_found(&mut found, reach);
         let mut displaced = 0;
         for index in 0..probes.len() {
-            let Probe { memory, segment, hash, label, .. } = probes[index];
+            let Probe { memory, directory, segment, hash, label } = probes[index];
             let bucket = segment.bucket(hash, step);
             let matches = memory.match_tags(bucket, tag_of(hash));
             if matches != 0 {
                 let slot =
                     Entry::load(memory, bucket + 8 * u64::from(matches.trailing_zeros())).slot;
                 found.push((memory, slot));
-                note(label, Hint { slot: slot.0, base: memory.0 });
+                let path = [directory.entry(directory.index_of(hash)), bucket];
+                note(label, Hint { slot: slot.0, base: memory.0, path });
             } else if Entry::load(memory, bucket).slot.spare() != 0 {
                 probes.swap(displaced, index);
                 displaced += 1;

@@ -94,7 +94,7 @@ impl Worker {
         self.core.turn.requests += stage.len() as u64;
         self.core.turn.unread = stage.len() + datagrams_left;
         for (position, Staged { frame, peer, hash, .. }) in stage.iter().enumerate() {
-            stage.get(position + WARM_AHEAD).inspect(|later| later.hint.get().warm(Reach::Whole));
+            stage.get(position + WARM_AHEAD).inspect(|later| later.hint.get().warm_lookup());
             let core = &mut self.core;
             core.turn.unread -= 1;
             core.turn.position = position;
