@@ -82,6 +82,13 @@ fn tenants(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 fn records(plan: &Plan, report: &mut Report) -> Result<()> {
+    // First, because a virtual machine stalls while it hands the gigabytes below back to its host.
+    if plan.wants("index_growth_p999") {
+        growth(plan, report)?;
+    }
+    if !plan.wants_any(&["ten_times_throughput", "ten_times_bytes"]) {
+        return Ok(());
+    }
     let mut sides = Vec::new();
     for records in [10 * plan.records, plan.records] {
         let (data, skelf) = (Data::new(records, 1024), Skelf::serve(plan, records)?);
@@ -106,8 +113,7 @@ fn records(plan: &Plan, report: &mut Report) -> Result<()> {
         sides[0].0, sides[1].0
     );
     report.add(Row::new("ten_times_bytes", Target::AtMost(1.0), [sides[0].0 / sides[1].0], note));
-    drop(sides);
-    growth(plan, report)
+    Ok(())
 }
 
 /// Tail latency while one tenant's index grows from nothing, to that of overwrites in a full one.
