@@ -156,7 +156,7 @@ impl Connection {
         }
     }
 
-    fn publish(&self) {
+    fn publish(&mut self) {
         if self.link.publish() {
             handshake::wake(&self.socket);
         }

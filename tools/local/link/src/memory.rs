@@ -77,6 +77,14 @@ impl Mapping {
         }
     }
 
+    /// Copies within the mapping. If the other process is writing there, the copy holds arbitrary bytes.
+    #[inline]
+    pub(crate) fn copy(&self, from: usize, to: usize, len: usize) {
+        assert!(self.writable);
+        // SAFETY: both ranges are in bounds, the target is writable, and no reference points into it.
+        unsafe { ptr::copy(self.at(from, len), self.at(to, len), len) }
+    }
+
     #[inline]
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         assert!(self.writable);
