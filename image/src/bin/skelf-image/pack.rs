@@ -22,6 +22,7 @@ pub fn pack(templates: &Path, image: &Path, output: &Path) -> Result<()> {
     fs::create_dir_all(output)?;
 
     let mut packer = packer("build");
+    packer.env("PACKER_CACHE_DIR", scratch.path().join("cache"));
     for (name, path) in
         [("image", image), ("output", output), ("scratch", scratch.path()), ("firmware", &firmware)]
     {
