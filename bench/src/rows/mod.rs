@@ -37,6 +37,8 @@ pub const GROUPS: &[Group] = &[
     vhost::GROUP,
     scaling::CORES,
     scaling::TENANTS,
+    // Before the next, after which a virtual machine stalls while it hands gigabytes back to its host.
+    scaling::GROWTH,
     scaling::RECORDS,
     isolation::GROUP,
     local::GROUP,

@@ -16,11 +16,9 @@ use crate::workload::{Data, Verb};
 
 pub const CORES: Group = Group { rows: &["two_workers_vs_one"], full: false, run: cores };
 pub const TENANTS: Group = Group { rows: &["idle_tenant_vs_64k"], full: false, run: tenants };
-pub const RECORDS: Group = Group {
-    rows: &["ten_times_throughput", "ten_times_bytes", "index_growth_p999"],
-    full: true,
-    run: records,
-};
+pub const GROWTH: Group = Group { rows: &["index_growth_p999"], full: true, run: growth };
+pub const RECORDS: Group =
+    Group { rows: &["ten_times_throughput", "ten_times_bytes"], full: true, run: records };
 
 /// Each worker is home to half of the tenants. Alone, one worker serves its half.
 fn cores(plan: &Plan, report: &mut Report) -> Result<()> {
@@ -82,13 +80,6 @@ fn tenants(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 fn records(plan: &Plan, report: &mut Report) -> Result<()> {
-    // First, because a virtual machine stalls while it hands the gigabytes below back to its host.
-    if plan.wants("index_growth_p999") {
-        growth(plan, report)?;
-    }
-    if !plan.wants_any(&["ten_times_throughput", "ten_times_bytes"]) {
-        return Ok(());
-    }
     let mut sides = Vec::new();
     for records in [10 * plan.records, plan.records] {
         let (data, skelf) = (Data::new(records, 1024), Skelf::serve(plan, records)?);
