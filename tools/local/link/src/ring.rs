@@ -208,7 +208,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for longest in [10, 2 * TAIL_BYTES, 50_000] {
             let (mut client, mut server) = old_pair();
-            let sent: Vec<u8> = (0..1 << 19).map(|_| rng.u8(..)).collect();
+            let sent: Vec<u8> = (0..1 << 20).map(|_| rng.u8(..)).collect();
             let (mut at, mut received) = (0, Vec::new());
             while received.len() < sent.len() {
                 at += client.write(&sent[at..(at + rng.usize(..longest)).min(sent.len())]).unwrap();
